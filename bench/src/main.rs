@@ -1,0 +1,3 @@
+//! Stint's benchmark against its peers.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Stint's HTTP API.

@@ -1,0 +1,1 @@
+//! Stint's rules, pure: no I/O, and time is an argument.

@@ -1,0 +1,3 @@
+//! PID 1 of every sandbox: processes, terminals and files.
+
+fn main() {}

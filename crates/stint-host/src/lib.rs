@@ -1,0 +1,1 @@
+//! One machine: boundaries, cgroups, disks and the watchdog.

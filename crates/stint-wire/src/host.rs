@@ -1,0 +1,153 @@
+//! Calls from the server to a host process.
+//!
+//! The caller connects, sends one [`Request`] and reads one [`Reply`], or many for a watch. A call runs
+//! to its end even if the caller goes away, and repeating a call changes nothing. Calls about one
+//! sandbox take effect in the order in which they arrive.
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+/// The directory, under the data directory, that holds the sockets below.
+pub const RUN_DIR: &str = "run";
+pub const HOST_SOCKET: &str = "host.sock";
+
+/// The socket on which a sandbox's guest takes calls.
+pub fn guest_socket(id: &str) -> String {
+    format!("{id}.sock")
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Applies the settings. Answered by [`Reply::Hello`].
+    Hello(Capacity),
+    /// Boots a sandbox, and answers once its guest does. On failure nothing is left running, and a
+    /// disk that this call made is removed. Answered by [`Reply::Report`], as are the next four.
+    Start {
+        spec: Spec,
+        grant: Grant,
+    },
+    /// Answers once no task of the sandbox is running.
+    Freeze {
+        id: String,
+    },
+    Thaw {
+        id: String,
+        grant: Grant,
+    },
+    /// Ends every process, frozen or not, and answers once the disk is durable and unmounted.
+    Stop {
+        id: String,
+    },
+    /// Ends every process and removes the disk. The clean-up may finish after the answer.
+    Destroy {
+        id: String,
+    },
+    /// Replaces grants, and thaws the sandboxes that only an old grant's end was holding. Unknown ids
+    /// are skipped. Answered by [`Reply::Reports`].
+    Renew(Vec<(String, Grant)>),
+    /// Reports on these ids, or on every sandbox with a process or a disk here. Unknown ids are
+    /// skipped. Answered by [`Reply::Reports`].
+    Inspect(Option<Vec<String>>),
+    /// Answered by [`Reply::Done`] once subscribed, then by a [`Reply::Report`] whenever a sandbox
+    /// freezes or ends unasked. A watcher that falls behind is disconnected.
+    Watch,
+    /// Ends the host process, after [`Reply::Done`]. Sandboxes stay as they are.
+    Exit,
+}
+
+/// What all sandboxes together may take. An absent value is the host's default.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub total_memory_mib: Option<u64>,
+    pub total_disk_mib: Option<u64>,
+    pub tasks_per_sandbox: Option<u32>,
+    /// Admit by the sum of sandbox sizes rather than by what is really free.
+    pub no_overcommit: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub id: String,
+    /// Counts the sandbox's boots from 1. Boot 1 makes the disk; a later one needs it to exist.
+    pub boot: u32,
+    pub boundary: String,
+    /// The id of an image in the data directory.
+    pub image: String,
+    pub vcpu: u32,
+    pub memory_mib: u32,
+    pub disk_mib: u32,
+}
+
+/// How long a sandbox may run. The watchdog freezes it at whichever bound comes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// The value of [`Report::running_ms`] at which the funded window lapses.
+    pub until_running_ms: Option<u64>,
+    /// The time limit, in Unix milliseconds.
+    pub ends_at: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Hello { version: u32, pid: u32, boundaries: Vec<String> },
+    Report(Report),
+    Reports(Vec<Report>),
+    Done,
+    Failed(Failure),
+}
+
+/// A sandbox as the host measures it. The counters cover one boot, start when the guest is ready and
+/// never go back, so a report that is settled twice charges once. They are zero where a host that
+/// rebooted has lost them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub id: String,
+    pub boot: u32,
+    pub condition: Condition,
+    /// Time not frozen.
+    pub running_ms: u64,
+    pub cpu_us: u64,
+    pub memory_bytes: u64,
+    /// Blocks that the disk holds beyond its template.
+    pub disk_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Running,
+    Frozen(FreezeCause),
+    /// No process is left, and the disk is kept.
+    Ended,
+    Destroyed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FreezeCause {
+    Requested,
+    WindowLapsed,
+    TimeLimit,
+    /// It was writing while the disk pool was nearly full.
+    DiskPressure,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    NoCapacity,
+    /// The host has neither a process nor a disk of that sandbox.
+    NotFound,
+    /// The host lacks the boundary; the message says what to install.
+    Unsupported,
+    Failed,
+}

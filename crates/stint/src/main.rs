@@ -1,0 +1,3 @@
+//! A self-hosted sandbox server for AI agents.
+
+fn main() {}
