@@ -1,1 +1,162 @@
 //! Building and caching images.
+//!
+//! An image is one read-only ext4 file without a journal. Its id is the format's version and the
+//! SHA-256 of the file, and a data directory holds it as `images/ID.ext4`.
+
+#![forbid(unsafe_code)]
+
+mod base;
+mod mirror;
+mod progress;
+mod tool;
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+pub use tool::{Tool, ToolError};
+
+/// Builds the default image.
+pub const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
+pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
+
+const ID_PREFIX: &str = "v1-";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error("cannot use {}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Tool(#[from] ToolError),
+    #[error("building the default image needs root; run this with sudo")]
+    NotRoot,
+    #[error("Debian's archive keys are missing; run `apt-get install debian-archive-keyring`")]
+    NoKeyring,
+    #[error(
+        "building the default image failed; check that apt can reach a Debian mirror. Its log ends:\n{0}"
+    )]
+    Build(String),
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> ImageError {
+    move |source| ImageError::Io { path: path.to_owned(), source }
+}
+
+/// Where a data or cache directory holds an image. `None` if `id` is not an image id.
+pub fn path(directory: &Path, id: &str) -> Option<PathBuf> {
+    let digest = id.strip_prefix(ID_PREFIX)?;
+    let valid = digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+    valid.then(|| directory.join("images").join(format!("{id}.ext4")))
+}
+
+/// The id of the default image, if this data or cache directory holds it.
+pub fn find_base(directory: &Path) -> Option<String> {
+    let id = fs::read_to_string(base_pointer(directory)).ok()?.trim().to_owned();
+    path(directory, &id)?.is_file().then_some(id)
+}
+
+/// Puts the default image in the data directory, building it if the cache lacks it, and returns its id.
+///
+/// Blocks, and shows progress on standard error. Concurrent callers build once.
+pub fn ensure_base(cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
+    if let Some(id) = find_base(data_dir) {
+        return Ok(id);
+    }
+    for images in [cache_dir.join("images"), data_dir.join("images")] {
+        DirBuilder::new().recursive(true).mode(0o700).create(&images).map_err(at(&images))?;
+    }
+    let _lock = lock(&cache_dir.join("images/lock"))?;
+    let id = match find_base(cache_dir) {
+        Some(id) => id,
+        None => build_base(cache_dir)?,
+    };
+    if let (Some(cached), Some(own)) = (path(cache_dir, &id), path(data_dir, &id)) {
+        link_or_copy(&cached, &own).map_err(at(&own))?;
+    }
+    point_to_base(data_dir, &id)?;
+    Ok(id)
+}
+
+/// Named after the recipe, so that a release which changes the image builds it again.
+fn base_pointer(directory: &Path) -> PathBuf {
+    directory.join("images").join(format!("base-{}", base::recipe_digest()))
+}
+
+fn point_to_base(directory: &Path, id: &str) -> Result<(), ImageError> {
+    let pointer = base_pointer(directory);
+    replace(&pointer, |file| writeln!(file, "{id}")).map_err(at(&pointer))
+}
+
+fn lock(path: &Path) -> Result<File, ImageError> {
+    let file = File::create(path).map_err(at(path))?;
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        progress::say("Waiting for another process that is preparing the default image");
+    }
+    file.lock().map_err(at(path))?;
+    Ok(file)
+}
+
+fn build_base(cache_dir: &Path) -> Result<String, ImageError> {
+    let built = base::build(&cache_dir.join("images/build"))?;
+    let mut hasher = Sha256::new();
+    let mut file = File::open(&built).map_err(at(&built))?;
+    io::copy(&mut file, &mut hasher).and_then(|_| file.sync_all()).map_err(at(&built))?;
+    let id = format!("{ID_PREFIX}{}", hex::encode(hasher.finalize()));
+    if let Some(cached) = path(cache_dir, &id) {
+        fs::rename(&built, &cached).map_err(at(&cached))?;
+    }
+    point_to_base(cache_dir, &id)?;
+    Ok(id)
+}
+
+fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
+    if to.is_file() || fs::hard_link(from, to).is_ok() {
+        return Ok(());
+    }
+    replace(to, |file| io::copy(&mut File::open(from)?, file).map(drop))
+}
+
+/// Writes a file so that a crash leaves all of it or none.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    fill(draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(directory)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn an_id() -> String {
+        format!("{ID_PREFIX}{}", "ab".repeat(32))
+    }
+
+    #[test]
+    fn only_an_id_names_a_file() {
+        assert!(path(Path::new("/data"), &an_id()).is_some());
+        for id in ["", "base", "v1-ab", "../../etc/passwd", &format!("v1-{}", "/".repeat(64))] {
+            assert_eq!(path(Path::new("/data"), id), None, "{id}");
+        }
+    }
+
+    #[test]
+    fn a_data_directory_is_whole_without_the_cache() {
+        let (cache, data) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::create_dir(cache.path().join("images")).unwrap();
+        fs::write(path(cache.path(), &an_id()).unwrap(), "image").unwrap();
+        point_to_base(cache.path(), &an_id()).unwrap();
+        assert_eq!(find_base(data.path()), None);
+
+        assert_eq!(ensure_base(cache.path(), data.path()).unwrap(), an_id());
+        let gone = cache.path().to_owned();
+        drop(cache);
+        assert_eq!(ensure_base(&gone, data.path()).unwrap(), an_id());
+        assert_eq!(fs::read_to_string(path(data.path(), &an_id()).unwrap()).unwrap(), "image");
+    }
+}

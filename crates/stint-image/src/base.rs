@@ -1,0 +1,131 @@
+//! The recipe of the default image.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use sha2::{Digest, Sha256};
+
+use crate::progress::Progress;
+use crate::{ImageError, MKFS_EXT4, MMDEBSTRAP, Tool, ToolError, at, mirror};
+
+const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+const SUITE: &str = "bookworm";
+const OPTIONS: [&str; 8] = [
+    "--mode=root",
+    "--variant=apt",
+    "--include=bash,ca-certificates,coreutils,curl,findutils,git,netbase,passwd,procps,python-is-python3,\
+     python3,python3-pip,python3-venv,sudo,tar,util-linux",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+    "--dpkgopt=path-exclude=/usr/share/locale/*/LC_MESSAGES/*",
+    r#"--customize-hook=chroot "$1" sh -c "$STINT_CUSTOMIZE""#,
+];
+const CUSTOMIZE: &str = include_str!("base.sh");
+
+/// How a line of mmdebstrap's log starts, and the step that it begins.
+const STEPS: [(&str, &str); 5] = [
+    ("I: running apt-get update", "Reading Debian's package index"),
+    ("I: downloading packages", "Downloading the base system"),
+    ("I: installing essential packages", "Installing the base system"),
+    ("I: installing remaining packages", "Installing Python, git, curl and sudo"),
+    ("I: running --customize-hook", "Setting up the sandbox user"),
+];
+const LOG_LINES_KEPT: usize = 20;
+const BLOCK_BYTES: u64 = 4096;
+
+pub fn recipe_digest() -> String {
+    let recipe = [std::env::consts::ARCH, SUITE, &OPTIONS.join(" "), CUSTOMIZE].join("\n");
+    hex::encode(&Sha256::digest(recipe)[..8])
+}
+
+/// Builds in `scratch`, which the caller has to itself, and returns the image file.
+pub fn build(scratch: &Path) -> Result<PathBuf, ImageError> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(ImageError::NotRoot);
+    }
+    MKFS_EXT4.locate()?;
+    let mmdebstrap = MMDEBSTRAP.locate()?;
+    if !Path::new(KEYRING).exists() {
+        return Err(ImageError::NoKeyring);
+    }
+    if scratch.exists() {
+        fs::remove_dir_all(scratch).map_err(at(scratch))?;
+    }
+    let title = "Building the default image. This happens once, and takes about a minute.";
+    let mut progress = Progress::new(title, STEPS.len() as u64 + 1);
+    let image = scratch.with_extension("ext4");
+    let built = bootstrap(&mmdebstrap, scratch, &mut progress).and_then(|()| {
+        progress.begin("Packing the image");
+        pack(scratch, &image)
+    });
+    let removed = fs::remove_dir_all(scratch).map_err(at(scratch));
+    built.and(removed).map(|()| image)
+}
+
+fn bootstrap(mmdebstrap: &Path, root: &Path, progress: &mut Progress) -> Result<(), ImageError> {
+    let cannot_run = |error| ToolError::Spawn(MMDEBSTRAP, error);
+    // In namespaces of its own, an interrupted build leaves no mount in a tree that is later deleted.
+    let mut child = Command::new(UNSHARE.locate()?)
+        .args(["--mount", "--pid", "--kill-child", "--", "sh", "-c", r#"umask 022; exec "$@""#, "sh"])
+        .arg(mmdebstrap)
+        .args(OPTIONS)
+        .arg(format!("--keyring={KEYRING}"))
+        .arg(SUITE)
+        .arg(root)
+        .args(mirror::configured())
+        .env("STINT_CUSTOMIZE", CUSTOMIZE)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(cannot_run)?;
+    let mut log = VecDeque::new();
+    let lines = child.stderr.take().into_iter().flat_map(|stderr| BufReader::new(stderr).split(b'\n'));
+    for line in lines.map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).into_owned();
+        if let Some((_, step)) = STEPS.iter().find(|(start, _)| line.starts_with(start)) {
+            progress.begin(step);
+        }
+        if log.len() == LOG_LINES_KEPT {
+            log.pop_front();
+        }
+        log.push_back(line);
+    }
+    if child.wait().map_err(cannot_run)?.success() {
+        Ok(())
+    } else {
+        Err(ImageError::Build(Vec::from(log).join("\n")))
+    }
+}
+
+fn pack(root: &Path, image: &Path) -> Result<(), ImageError> {
+    let (inodes, blocks) = measure(root).map_err(at(root))?;
+    let size = (blocks + blocks / 10 + inodes / 8 + 2048) * BLOCK_BYTES;
+    File::create(image).and_then(|file| file.set_len(size)).map_err(at(image))?;
+    let options =
+        format!("-q -F -b {BLOCK_BYTES} -I 256 -m 0 -O ^has_journal,^resize_inode -N {}", inodes + 256);
+    let root = root.to_string_lossy();
+    let options: Vec<&str> = options.split(' ').chain(["-d", &root]).collect();
+    MKFS_EXT4.run(&options, Some(image))?;
+    Ok(())
+}
+
+/// The inodes and blocks that a tree needs, at most.
+fn measure(path: &Path) -> io::Result<(u64, u64)> {
+    let metadata = fs::symlink_metadata(path)?;
+    let mut total = (1, metadata.size().div_ceil(BLOCK_BYTES).max(1));
+    if metadata.is_dir() {
+        for entry in fs::read_dir(path)? {
+            let (inodes, blocks) = measure(&entry?.path())?;
+            total = (total.0 + inodes, total.1 + blocks);
+        }
+    }
+    Ok(total)
+}
