@@ -1,0 +1,119 @@
+"""Fixtures of the black-box suite. docs/testing.md says how to use them."""
+
+import os
+import shutil
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from withruntime import Runtime  # noqa: E402
+
+from support.http import Http  # noqa: E402
+from support.server import Server  # noqa: E402
+
+BOUNDARIES = ["container"]
+CHECKOUT = Path(__file__).parent.parent
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--boundary", action="append", choices=BOUNDARIES, help="test only this boundary")
+
+
+def pytest_configure() -> None:
+    # No setting of the caller's may point a test at another server, or through a proxy.
+    for name in list(os.environ):
+        if name.startswith(("STINT_", "RUNTIME_")) and name not in ("STINT_BIN", "STINT_CACHE_DIR"):
+            del os.environ[name]
+    os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
+        filter(None, ["127.0.0.1", "localhost", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")])
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "boundary" in metafunc.fixturenames:
+        metafunc.parametrize("boundary", metafunc.config.getoption("boundary") or BOUNDARIES, scope="session")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        for name, fixture in getattr(item, "funcargs", {}).items():
+            if isinstance(fixture, Server):
+                report.sections.append((f"log of {name}", fixture.logs()[-3000:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def built_binary() -> Path:
+    path = Path(os.environ.get("STINT_BIN", CHECKOUT / "target/release/stint")).resolve()
+    assert path.exists(), f"{path} is missing: run `make build`, or set STINT_BIN"
+    return path
+
+
+@pytest.fixture(scope="session")
+def binary(built_binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A copy of the binary under test, which a rebuild in the meantime cannot replace."""
+    assert os.geteuid() == 0, "the suite starts real sandboxes, which needs root: run `make test`"
+    return Path(shutil.copy(built_binary, tmp_path_factory.mktemp("bin") / "stint"))
+
+
+@pytest.fixture(scope="session")
+def server(binary: Path, boundary: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    """The shared server. A test that kills, configures or counts takes `own_server` or `make_server`."""
+    shared = Server(binary, tmp_path_factory.mktemp("shared"), boundary, env={"STINT_MIN_SECONDS": "1"})
+    try:
+        yield shared.start()
+    finally:
+        shared.purge()
+
+
+@pytest.fixture
+def make_server(
+    server: Server, boundary: str, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[..., Server]]:
+    """Starts private servers, and purges them afterwards. The shared one has filled the image cache by then."""
+    with ExitStack() as cleanup:
+
+        def make(*flags: str, **settings: Any) -> Server:
+            private = Server(server.binary, tmp_path_factory.mktemp("server"), boundary, **settings)
+            cleanup.callback(private.purge)
+            return private.start(*flags)
+
+        yield make
+
+
+@pytest.fixture
+def own_server(make_server: Callable[..., Server]) -> Server:
+    return make_server()
+
+
+@pytest.fixture
+def key(server: Server) -> Iterator[str]:
+    """The key of a new account on the shared server. Its sandboxes are deleted afterwards."""
+    made = server.create_key()
+    yield made
+    with server.client(made) as runtime:
+        for left in runtime.sandboxes.list(include_stopped=True).to_list():
+            left.delete()
+
+
+@pytest.fixture
+def runtime(server: Server, key: str) -> Iterator[Runtime]:
+    with server.client(key) as client:
+        yield client
+
+
+@pytest.fixture
+def http(server: Server, key: str) -> Http:
+    return server.http(key)
+
+
+@pytest.fixture
+def sandbox(runtime: Runtime) -> Any:
+    return runtime.sandboxes.create()

@@ -1,0 +1,88 @@
+"""Sandboxes and servers as the host's kernel sees them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from support.checks import output
+
+
+def read(path: Path | str) -> str:
+    """The text of a kernel file, or nothing if its subject is gone."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def link(path: Path | str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def listing(path: Path | str) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(path)
+    return []
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def fields(text: str) -> dict[str, str]:
+    """Parses lines of `name: value`, as in /proc/PID/status."""
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in text.splitlines())}
+
+
+def status(pid: int) -> dict[str, str]:
+    return fields(read(f"/proc/{pid}/status"))
+
+
+def is_alive(pid: int) -> bool:
+    """Whether any thread is left. A process holds its locks and ports until the last one ends."""
+    found = status(pid)
+    return bool(found) and not (found["State"][0] in "ZX" and int(found["Threads"]) <= 1)
+
+
+def descriptors(pid: int) -> list[str]:
+    return [link(f"/proc/{pid}/fd/{fd}") for fd in listing(f"/proc/{pid}/fd")]
+
+
+def peak_memory(pid: int) -> int:
+    """The most bytes that a process has had resident."""
+    return int(status(pid)["VmHWM"].split()[0]) * 1024
+
+
+def init_pid(sandbox: Any) -> int:
+    """The host's pid for a sandbox's PID 1."""
+    namespace = output(sandbox, ["readlink", "/proc/self/ns/pid"])
+    [pid] = [
+        pid
+        for pid in pids()
+        if link(f"/proc/{pid}/ns/pid") == namespace and status(pid).get("NSpid", "").endswith("\t1")
+    ]
+    return pid
+
+
+def cgroups(pid: int | str) -> dict[str, Path]:
+    """A process's cgroup directory for each v1 controller, and under "" for the v2 tree."""
+    mounts = [line.split() for line in read("/proc/self/mounts").splitlines()]
+    found = {}
+    for line in read(f"/proc/{pid}/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        for controller in controllers.split(","):
+            for _, point, kind, options, *_ in mounts:
+                if (kind == "cgroup" and controller in options.split(",")) or (kind == "cgroup2" and not controller):
+                    found[controller] = Path(point + path)
+    return found
+
+
+def cpu_counters(pid: int) -> dict[str, int]:
+    """What `cpu.stat` says about the cgroup of a process: its use, and how often it was throttled."""
+    directories = cgroups(pid)
+    text = "".join(read(directories[name] / "cpu.stat") for name in ("", "cpu") if name in directories)
+    return {name: int(value) for name, value in map(str.split, text.splitlines())}
