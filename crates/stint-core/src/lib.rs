@@ -1,1 +1,26 @@
 //! Stint's rules, pure: no I/O, and time is an argument.
+
+#![forbid(unsafe_code)]
+
+pub mod budget;
+pub mod event;
+pub mod funding;
+pub mod ids;
+pub mod key;
+pub mod lifecycle;
+pub mod meter;
+pub mod money;
+pub mod policy;
+pub mod price;
+pub mod refusal;
+pub mod sandbox;
+pub mod settings;
+pub mod time;
+
+#[cfg(test)]
+mod testing;
+
+pub use ids::{AccountId, BudgetId, EventId, KeyId, SandboxId};
+pub use money::Micros;
+pub use refusal::{Code, Refusal};
+pub use time::Timestamp;

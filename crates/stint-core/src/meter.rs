@@ -1,0 +1,140 @@
+//! What one sandbox has used, and how much of that has been accounted for.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::sandbox::Sandbox;
+use crate::time::millis;
+use crate::{Micros, Timestamp};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Product {
+    /// CPU and memory, and reserved disk while running.
+    Compute,
+    /// The disk of a paused or stopped sandbox.
+    Storage,
+}
+
+impl Product {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compute => "compute",
+            Self::Storage => "storage",
+        }
+    }
+}
+
+/// The host's counters for one boot.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    pub running_ms: u64,
+    pub cpu_us: u64,
+}
+
+/// Money set aside, in every purse that the sandbox draws on, for a stretch of running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub amount: Micros,
+    /// The reading of this boot's running time at which the host freezes the sandbox.
+    pub until_running_ms: u64,
+    pub expires_at: Timestamp,
+    pub renew_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub charged: Micros,
+    /// Used, but covered by no hold or limit, and so never charged.
+    pub written_off: Micros,
+}
+
+impl Tally {
+    fn accounted(self) -> Micros {
+        self.charged + self.written_off
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Meter {
+    /// Over all boots.
+    pub total: Reading,
+    /// The part of `total` from this boot.
+    pub this_boot: Reading,
+    pub read_at: Timestamp,
+    /// What the disk held at the last reading.
+    pub stored_bytes: u64,
+    /// While the disk is kept without running: the instant up to which that has been counted.
+    pub kept_through: Option<Timestamp>,
+    pub kept_ms: u64,
+    pub byte_ms: u128,
+    pub compute: Tally,
+    pub storage: Tally,
+    pub hold: Option<Hold>,
+}
+
+impl Meter {
+    pub fn charged(&self) -> Micros {
+        self.compute.charged + self.storage.charged
+    }
+
+    pub fn held(&self) -> Micros {
+        self.hold.map_or(Micros::ZERO, |hold| hold.amount)
+    }
+
+    /// Lifetime running time, taking it that a sandbox with a hold has run since the last reading.
+    pub fn running_time(&self, now: Timestamp) -> Duration {
+        let unread_ms = self.hold.map_or(0, |hold| {
+            millis(now.since(self.read_at))
+                .min(hold.until_running_ms.saturating_sub(self.this_boot.running_ms))
+        });
+        Duration::from_millis(self.total.running_ms + unread_ms)
+    }
+
+    pub(crate) fn reboot(&mut self) {
+        self.this_boot = Reading::default();
+    }
+
+    /// Adds what is new in a reading, and returns it. An old or repeated reading adds nothing.
+    pub(crate) fn read(&mut self, reading: Reading, now: Timestamp) -> Reading {
+        let new = Reading {
+            running_ms: reading.running_ms.saturating_sub(self.this_boot.running_ms),
+            cpu_us: reading.cpu_us.saturating_sub(self.this_boot.cpu_us),
+        };
+        for counters in [&mut self.total, &mut self.this_boot] {
+            counters.running_ms += new.running_ms;
+            counters.cpu_us += new.cpu_us;
+        }
+        self.read_at = now;
+        new
+    }
+
+    pub(crate) fn count_storage(&mut self, now: Timestamp) {
+        let Some(through) = self.kept_through else { return };
+        let elapsed_ms = millis(now.since(through));
+        self.kept_ms += elapsed_ms;
+        self.byte_ms += u128::from(self.stored_bytes) * u128::from(elapsed_ms);
+        self.kept_through = Some(through.max(now));
+    }
+}
+
+impl Sandbox {
+    /// What has been used and is neither charged nor written off.
+    ///
+    /// Compute rounds up, so that a loop of tiny sandboxes is not free and what is consumed never
+    /// exceeds what is charged. Storage rounds down, so that a stop does not seem to be charged twice.
+    pub fn due(&self, product: Product) -> Micros {
+        let Meter { total, kept_ms, byte_ms, compute, storage, .. } = self.meter;
+        match product {
+            Product::Compute => {
+                self.rates.compute(self.size, total.running_ms, total.cpu_us).rounded_up()
+                    - compute.accounted()
+            }
+            Product::Storage => {
+                self.rates.storage(self.size.disk_mib, kept_ms, byte_ms).rounded_down() - storage.accounted()
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The record of one sandbox.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::meter::Meter;
+use crate::price::RateCard;
+use crate::settings::{Settings, Size};
+use crate::{AccountId, Code, KeyId, Refusal, SandboxId, Timestamp};
+
+pub const REGION: &str = "local";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Starting,
+    Running,
+    Pausing,
+    Paused,
+    Resuming,
+    Stopping,
+    Stopped,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Pausing => "pausing",
+            Self::Paused => "paused",
+            Self::Resuming => "resuming",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+        }
+    }
+
+    /// Whether it may be using CPU, and so counts as one of those running at once.
+    pub fn is_active(self) -> bool {
+        !matches!(self, Self::Paused | Self::Stopped)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    Idle,
+    Requested,
+    TimeLimit,
+    /// Its own `maxTotalCostMicros`.
+    LifetimeCap,
+    /// Its key's daily limit.
+    SpendingLimit,
+    /// A budget on one of its labels.
+    Budget,
+    InsufficientFunds,
+    PausedExpired,
+    /// It was writing while the host's disk was nearly full.
+    DiskPressure,
+    StartupFailed,
+    HostStopped,
+    AuthorityRevoked,
+}
+
+/// How far a sandbox is to be brought down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Halt {
+    Pause,
+    Stop,
+    /// Stops and removes the disk, but the record stays visible.
+    Discard,
+    Delete,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub id: SandboxId,
+    pub account: AccountId,
+    /// The key that made it, which alone acts on it and pays for it.
+    pub key: KeyId,
+    pub boundary: String,
+    pub image: String,
+    pub size: Size,
+    pub settings: Settings,
+    /// Fixed at create.
+    pub rates: RateCard,
+    pub meter: Meter,
+    pub state: State,
+    /// The intent behind `pausing` or `stopping`, which recovery carries out.
+    pub halting: Option<Halt>,
+    pub stop_reason: Option<StopReason>,
+    /// The key behind the latest transition; absent when Stint acted by itself.
+    pub caused_by: Option<KeyId>,
+    /// Counts boots from 1.
+    pub boot: u32,
+    pub has_disk: bool,
+    /// Whether any request has reached the guest.
+    pub used: bool,
+    pub created_at: Timestamp,
+    pub ready_at: Option<Timestamp>,
+    pub last_active_at: Timestamp,
+    /// The end of the latest lease, which binds only while the sandbox is active.
+    pub lease_end: Option<Timestamp>,
+    pub paused_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub deleted_at: Option<Timestamp>,
+}
+
+impl Sandbox {
+    /// Whether nothing of it is left on a host, so that it can never run again.
+    pub fn is_gone(&self) -> bool {
+        self.state == State::Stopped && !self.has_disk
+    }
+
+    /// The protocol's coarser view of [`State`].
+    pub fn status(&self) -> &'static str {
+        match self.state {
+            _ if self.deleted_at.is_some() => "deleted",
+            State::Starting | State::Resuming => "pending",
+            State::Running => "active",
+            State::Pausing | State::Paused => "paused",
+            State::Stopping => "stopping",
+            State::Stopped => "stopped",
+        }
+    }
+
+    /// When its time limit will halt it.
+    pub fn ends_at(&self) -> Option<Timestamp> {
+        self.lease_end.filter(|_| matches!(self.state, State::Starting | State::Running | State::Resuming))
+    }
+
+    /// When its funded window ends, or ended.
+    pub fn expires_at(&self) -> Timestamp {
+        let halted_at = self.ended_at.or(self.paused_at).unwrap_or(self.created_at);
+        self.meter.hold.map_or(halted_at, |hold| hold.expires_at)
+    }
+
+    /// The most disk that it can hold without a further check: all of it while it can write.
+    pub fn footprint_bytes(&self) -> u64 {
+        match self.state {
+            state if state.is_active() => u64::from(self.size.disk_mib) << 20,
+            _ if self.has_disk => self.meter.stored_bytes,
+            _ => 0,
+        }
+    }
+}
+
+pub fn not_found(id: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::NotFound, format!("This key has no sandbox {id}."))
+        .hint("It may have been deleted, or made by another key. List sandboxes to see yours.")
+}
