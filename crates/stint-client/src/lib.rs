@@ -1,1 +1,34 @@
-//! A typed Rust client for Stint's API.
+//! A typed, asynchronous client for Stint's API.
+//!
+//! ```no_run
+//! # async fn example() -> stint_client::Result<()> {
+//! use stint_client::{Client, Command, NewSandbox};
+//!
+//! let client = Client::new("http://127.0.0.1:7420", "rtcloud_...")?;
+//! let sandbox = client.sandbox(&client.create(&NewSandbox::default()).await?.id);
+//! println!("{}", sandbox.exec(&Command::shell("uname -a")).await?.stdout);
+//! sandbox.delete().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every write carries an idempotency key, so a request that is sent again takes effect once.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod files;
+mod output;
+mod process;
+mod sandbox;
+mod terminal;
+mod transport;
+
+pub use error::{ApiError, Error, Result};
+pub use files::{Entry, EntryKind};
+pub use output::{Event, Output};
+pub use process::{Command, ExecResult, Exit, OutOfMemory, Process};
+pub use reqwest::Method;
+pub use sandbox::{Filter, NewSandbox, Sandbox, SandboxInfo, Transition};
+pub use terminal::{Keyboard, Screen, ScreenEvent, WindowSize};
+pub use transport::{Client, Request, segment};
