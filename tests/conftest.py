@@ -14,10 +14,9 @@ pytest.register_assert_rewrite("support")
 from withruntime import Runtime  # noqa: E402
 
 from support.http import Http  # noqa: E402
-from support.server import Server  # noqa: E402
+from support.server import Server, binary_under_test  # noqa: E402
 
 BOUNDARIES = ["container"]
-CHECKOUT = Path(__file__).parent.parent
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -50,17 +49,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 
 
 @pytest.fixture(scope="session")
-def built_binary() -> Path:
-    path = Path(os.environ.get("STINT_BIN", CHECKOUT / "target/release/stint")).resolve()
-    assert path.exists(), f"{path} is missing: run `make build`, or set STINT_BIN"
-    return path
-
-
-@pytest.fixture(scope="session")
-def binary(built_binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+def binary(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A copy of the binary under test, which a rebuild in the meantime cannot replace."""
     assert os.geteuid() == 0, "the suite starts real sandboxes, which needs root: run `make test`"
-    return Path(shutil.copy(built_binary, tmp_path_factory.mktemp("bin") / "stint"))
+    return Path(shutil.copy(binary_under_test(), tmp_path_factory.mktemp("bin") / "stint"))
 
 
 @pytest.fixture(scope="session")

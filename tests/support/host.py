@@ -1,5 +1,6 @@
 """Sandboxes and servers as the host's kernel sees them."""
 
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -86,3 +87,24 @@ def cpu_counters(pid: int) -> dict[str, int]:
     directories = cgroups(pid)
     text = "".join(read(directories[name] / "cpu.stat") for name in ("", "cpu") if name in directories)
     return {name: int(value) for name, value in map(str.split, text.splitlines())}
+
+
+def cpu_quota(pid: int) -> tuple[int, int]:
+    """How many microseconds a process's cgroup may run, and in a period of how many."""
+    directories = cgroups(pid)
+    if "cpu" in directories:
+        quota, period = (read(directories["cpu"] / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+    else:
+        quota, period = read(directories[""] / "cpu.max").split()
+    return int(quota), int(period)
+
+
+def loop_device_labels() -> list[str]:
+    """The name that each bound loop device was given."""
+    get_status, status_bytes, name = 0x4C05, 232, slice(56, 120)  # LOOP_GET_STATUS64 and its struct loop_info64
+    labels = []
+    for device in os.listdir("/sys/block"):
+        if os.path.exists(f"/sys/block/{device}/loop"):
+            with suppress(OSError), open(f"/dev/{device}", "rb", buffering=0) as node:
+                labels.append(fcntl.ioctl(node, get_status, bytes(status_bytes))[name].rstrip(b"\0").decode("latin-1"))
+    return labels

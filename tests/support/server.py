@@ -20,6 +20,13 @@ Role = Literal["server", "host"]
 
 # The first server on a machine builds the base image.
 START_SECONDS = 900
+CHECKOUT = Path(__file__).parents[2]
+
+
+def binary_under_test() -> Path:
+    path = Path(os.environ.get("STINT_BIN", CHECKOUT / "target/release/stint")).resolve()
+    assert path.exists(), f"{path} is missing: run `make build`, or set STINT_BIN"
+    return path
 
 
 class Server:
