@@ -1,16 +1,30 @@
 //! One machine: boundaries, cgroups, disks and the watchdog.
+//!
+//! [`serve`] is the host process, which answers the calls of [`stint_wire::host`]. It is crash-only:
+//! the kernel holds or releases everything that a sandbox has, so `kill -9` is an ordinary stop.
 
-use std::io;
-use std::path::Path;
+mod boundary;
+mod capacity;
+mod cgroup;
+mod checks;
+mod data_dir;
+mod disk;
+mod error;
+mod host;
+mod machine;
+mod purge;
+mod record;
+mod recovery;
+mod sandbox;
+mod service;
+mod supervisor;
+#[allow(unsafe_code)]
+mod sys;
+mod wait;
+mod watchdog;
 
-pub type HostError = io::Error;
-
-/// Checks that this machine can run sandboxes. An error names the remedy.
-pub fn preflight() -> Result<(), HostError> {
-    Err(io::Error::other("the host side is not built yet"))
-}
-
-/// Ends a data directory's host process and sandboxes, and removes all that is theirs.
-pub fn purge(_data_dir: &Path) -> Result<(), HostError> {
-    Err(io::Error::other("the host side is not built yet"))
-}
+pub use boundary::container::launcher::{COMMAND as LAUNCHER_COMMAND, run as run_launcher};
+pub use checks::{Check, checks, preflight};
+pub use error::HostError;
+pub use purge::purge;
+pub use service::serve;

@@ -10,8 +10,9 @@ use std::process::{Command, Stdio};
 use sha2::{Digest, Sha256};
 
 use crate::progress::Progress;
-use crate::{ImageError, MKFS_EXT4, MMDEBSTRAP, Tool, ToolError, at, mirror};
+use crate::{ImageError, MKFS_EXT4, Tool, ToolError, at, mirror};
 
+const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
 const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -45,23 +46,27 @@ pub fn recipe_digest() -> String {
     hex::encode(&Sha256::digest(recipe)[..8])
 }
 
+/// Fails, naming the remedy, if this machine lacks something that building the default image needs.
+pub fn check_build_tools() -> Result<(), ImageError> {
+    for tool in [MMDEBSTRAP, MKFS_EXT4, UNSHARE] {
+        tool.locate()?;
+    }
+    if Path::new(KEYRING).exists() { Ok(()) } else { Err(ImageError::NoKeyring) }
+}
+
 /// Builds in `scratch`, which the caller has to itself, and returns the image file.
 pub fn build(scratch: &Path) -> Result<PathBuf, ImageError> {
     if !rustix::process::geteuid().is_root() {
         return Err(ImageError::NotRoot);
     }
-    MKFS_EXT4.locate()?;
-    let mmdebstrap = MMDEBSTRAP.locate()?;
-    if !Path::new(KEYRING).exists() {
-        return Err(ImageError::NoKeyring);
-    }
+    check_build_tools()?;
     if scratch.exists() {
         fs::remove_dir_all(scratch).map_err(at(scratch))?;
     }
     let title = "Building the default image. This happens once, and takes about a minute.";
     let mut progress = Progress::new(title, STEPS.len() as u64 + 1);
     let image = scratch.with_extension("ext4");
-    let built = bootstrap(&mmdebstrap, scratch, &mut progress).and_then(|()| {
+    let built = bootstrap(scratch, &mut progress).and_then(|()| {
         progress.begin("Packing the image");
         pack(scratch, &image)
     });
@@ -69,12 +74,12 @@ pub fn build(scratch: &Path) -> Result<PathBuf, ImageError> {
     built.and(removed).map(|()| image)
 }
 
-fn bootstrap(mmdebstrap: &Path, root: &Path, progress: &mut Progress) -> Result<(), ImageError> {
+fn bootstrap(root: &Path, progress: &mut Progress) -> Result<(), ImageError> {
     let cannot_run = |error| ToolError::Spawn(MMDEBSTRAP, error);
     // In namespaces of its own, an interrupted build leaves no mount in a tree that is later deleted.
     let mut child = Command::new(UNSHARE.locate()?)
         .args(["--mount", "--pid", "--kill-child", "--", "sh", "-c", r#"umask 022; exec "$@""#, "sh"])
-        .arg(mmdebstrap)
+        .arg(MMDEBSTRAP.locate()?)
         .args(OPTIONS)
         .arg(format!("--keyring={KEYRING}"))
         .arg(SUITE)

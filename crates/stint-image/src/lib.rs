@@ -17,13 +17,14 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+pub use base::check_build_tools;
 pub use tool::{Tool, ToolError};
 
-/// Builds the default image.
-pub const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
 pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
 
 const ID_PREFIX: &str = "v1-";
+/// Starts the name of a file that [`replace`] has yet to finish.
+pub const DRAFT_PREFIX: &str = ".stint-draft-";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
@@ -50,6 +51,12 @@ pub fn path(directory: &Path, id: &str) -> Option<PathBuf> {
     let digest = id.strip_prefix(ID_PREFIX)?;
     let valid = digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
     valid.then(|| directory.join("images").join(format!("{id}.ext4")))
+}
+
+/// Whether a file in a data directory's `images/` was put there by this crate.
+pub fn is_own_file(name: &str) -> bool {
+    let pointer = name.strip_prefix("base-").is_some_and(|digest| hex::decode(digest).is_ok());
+    pointer || name.starts_with(DRAFT_PREFIX) || (name.starts_with(ID_PREFIX) && name.ends_with(".ext4"))
 }
 
 /// The id of the default image, if this data or cache directory holds it.
@@ -122,7 +129,7 @@ fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
 /// Writes a file so that a crash leaves all of it or none.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT_PREFIX, directory)?;
     fill(draft.as_file_mut())?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;

@@ -1,0 +1,137 @@
+//! The launcher: a small process with one thread and one mount, which forks sandboxes.
+//!
+//! Forking from here costs the same however many sandboxes, descriptors and threads the host process has.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Pid, Resource, Rlimit, Uid};
+use rustix::thread::CapabilitiesSecureBits;
+
+use super::channel::{self, Answer, Order, Parts};
+use super::{IDS_PER_SANDBOX, init, root, seccomp};
+use crate::error::{Context, HostError, Result};
+use crate::sys::SingleThreaded;
+
+/// The hidden command of the `stint` binary that must call [`run`].
+pub const COMMAND: &str = "host-launcher";
+
+const OPEN_FILES: u64 = 65_536;
+
+/// The host process's handle. The launcher ends when its socket closes.
+pub struct Launcher {
+    socket: OwnedFd,
+    process: Child,
+}
+
+impl Launcher {
+    pub(super) fn spawn() -> Result<Self> {
+        let (socket, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .to("make a socket pair")?;
+        let mut command = Command::new("/proc/self/exe");
+        let process =
+            command.arg0("stint").arg(COMMAND).env_clear().stdin(theirs).spawn().to("start a launcher")?;
+        Ok(Self { socket, process })
+    }
+
+    pub(super) fn if_alive(mut self) -> Option<Self> {
+        matches!(self.process.try_wait(), Ok(None)).then_some(self)
+    }
+
+    pub(super) fn launch(&self, order: &Order, parts: Parts) -> Result<(i32, OwnedFd)> {
+        channel::send(&self.socket, order, &parts.into_list()).to("reach the launcher")?;
+        let (answer, mut descriptors): (Answer, _) =
+            channel::receive(&self.socket).to("hear from the launcher")?;
+        let pid = answer.map_err(HostError::Failed)?;
+        Ok((pid, descriptors.pop().ok_or(io::ErrorKind::InvalidData).to("hear from the launcher")?))
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// Takes orders on standard input until the host process goes.
+pub fn run() -> Result<()> {
+    let process = SingleThreaded::check().to("start the launcher")?;
+    let proc = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).to("open /proc")?;
+    prepare_inheritance(&process).to("prepare the launcher")?;
+    root::enter_staging()?;
+    let filter = seccomp::program();
+    loop {
+        let (order, descriptors): (Order, _) = match channel::receive(io::stdin()) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+            other => other.to("read an order")?,
+        };
+        let parts = Parts::from_list(&descriptors).ok_or(io::ErrorKind::InvalidData).to("read an order")?;
+        let launched =
+            user_namespace(&process, &proc, order.first_id).to("make a user namespace").and_then(|users| {
+                let child = || {
+                    // Above the descriptors that `exec` replaces.
+                    let Ok(failure) = rustix::io::fcntl_dupfd_cloexec(parts.failure, 16) else { return };
+                    let Err(error) = init::become_guest(&process, &order, &parts, users.as_fd(), &filter);
+                    let _ = std::fs::File::from(failure).write_all(error.explain().as_bytes());
+                };
+                process
+                    .fork_into(parts.cgroup, libc::CLONE_NEWNS | libc::CLONE_NEWPID, child)
+                    .to("fork a sandbox")
+            });
+        drop(descriptors);
+        match launched {
+            Ok((pid, pidfd)) => channel::send(io::stdin(), &Answer::Ok(pid.as_raw_pid()), &[pidfd.as_fd()]),
+            Err(error) => channel::send(io::stdin(), &Answer::Err(error.explain()), &[]),
+        }
+        .to("answer the host process")?;
+    }
+}
+
+/// Sets what every sandbox inherits.
+fn prepare_inheritance(process: &SingleThreaded) -> io::Result<()> {
+    process.reset_signals();
+    rustix::thread::set_name(c"stint-launcher")?;
+    rustix::process::umask(Mode::empty());
+    rustix::thread::set_thread_groups(&[])?;
+    let files =
+        rustix::process::getrlimit(Resource::Nofile).maximum.map_or(OPEN_FILES, |it| it.min(OPEN_FILES));
+    for (resource, limit) in
+        [(Resource::Nofile, files), (Resource::Core, 0), (Resource::Nice, 0), (Resource::Rtprio, 0)]
+    {
+        rustix::process::setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
+    }
+    // Setting up borrows the sandbox's ids and still needs root's capabilities. Entering the user
+    // namespace clears this again.
+    Ok(rustix::thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?)
+}
+
+/// The namespace's owner is the sandbox's own root, because the kernel charges per-user quotas to the owner.
+fn user_namespace(process: &SingleThreaded, proc: &OwnedFd, first_id: u32) -> io::Result<OwnedFd> {
+    let act_as = |uid| rustix::thread::set_thread_res_uid(Uid::ROOT, uid, Uid::ROOT);
+    let map_ids = |pid: Pid| {
+        let open = |file, access: OFlags| {
+            rustix::fs::openat(
+                proc,
+                format!("{}/{file}", pid.as_raw_pid()),
+                access | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        for map in ["uid_map", "gid_map"] {
+            rustix::io::write(
+                open(map, OFlags::WRONLY)?,
+                format!("0 {first_id} {IDS_PER_SANDBOX}").as_bytes(),
+            )?;
+        }
+        Ok(open("ns/user", OFlags::RDONLY)?)
+    };
+    act_as(Uid::from_raw(first_id))?;
+    let namespace = process.with_new_user_namespace(map_ids);
+    act_as(Uid::ROOT)?;
+    namespace
+}

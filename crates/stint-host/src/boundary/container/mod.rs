@@ -1,0 +1,221 @@
+//! The `container` boundary: namespaces, a seccomp filter and few capabilities, on the host's kernel.
+//!
+//! This file runs in the host process. It hands descriptors to a [`launcher`], whose child builds the
+//! sandbox ([`init`], [`root`]) and becomes the guest.
+
+mod channel;
+mod init;
+pub mod launcher;
+mod root;
+mod seccomp;
+mod syscalls;
+
+use std::collections::HashMap;
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use channel::Order;
+use launcher::Launcher;
+use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::mount::MountAttrFlags;
+use sha2::{Digest, Sha256};
+
+use super::{Boundary, Fate, Instance, Plan};
+use crate::cgroup::Cgroup;
+use crate::data_dir::DataDir;
+use crate::disk::loop_device::{Access, LoopDevice};
+use crate::disk::{MIB, mount};
+use crate::error::{Context, HostError, Result};
+use crate::machine::BOOT_TIMEOUT;
+use crate::sys;
+
+pub const NAME: &str = "container";
+
+const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stint-guest"));
+
+/// Host ids for sandboxes lie between these: above subordinate ranges, and below 2^31.
+const FIRST_HOST_ID: u32 = 0x6000_0000;
+const END_OF_HOST_IDS: u32 = 0x7FFE_0000;
+const IDS_PER_SANDBOX: u32 = 1 << 16;
+
+/// A discarded disk that holds more than this is shut down rather than written out.
+const WORTH_SHUTTING_DOWN: u64 = 8 * MIB;
+
+pub struct Container {
+    data: Arc<DataDir>,
+    guest: File,
+    /// Each image's device, and a mount that keeps its page cache between sandboxes.
+    images: Mutex<HashMap<String, (String, OwnedFd)>>,
+    idle_launchers: Mutex<Vec<Launcher>>,
+}
+
+impl Container {
+    pub fn new(data: Arc<DataDir>) -> Result<Self> {
+        let guest = guest_program().to("prepare the guest program")?;
+        Ok(Self {
+            data,
+            guest,
+            images: Mutex::default(),
+            idle_launchers: Mutex::new(vec![Launcher::spawn()?]),
+        })
+    }
+
+    /// A new mount of the image. All mounts of one device share a filesystem and its page cache.
+    fn mount_image(&self, id: &str) -> Result<OwnedFd> {
+        let mount = |device: &str| {
+            mount::detached("ext4", &format!("source={device},ro"), MountAttrFlags::MOUNT_ATTR_RDONLY)
+                .to("mount the image")
+        };
+        let mut images = self.images.lock();
+        if !images.contains_key(id) {
+            let path = stint_image::path(&self.data.path, id).filter(|path| path.is_file());
+            let path =
+                path.ok_or_else(|| HostError::Failed(format!("the data directory has no image {id:?}")))?;
+            let device = match LoopDevice::find(&path, &self.data.name)? {
+                Some(device) => device,
+                None => LoopDevice::attach(
+                    &File::open(&path).to_path("open", &path)?,
+                    Access::ReadOnly,
+                    &self.data.name,
+                )?,
+            };
+            images.insert(id.to_owned(), (device.path(), mount(&device.path())?));
+        }
+        let device = images[id].0.clone();
+        drop(images);
+        mount(&device)
+    }
+
+    fn launcher(&self) -> Result<Launcher> {
+        let idle = std::iter::from_fn(|| self.idle_launchers.lock().pop()).find_map(Launcher::if_alive);
+        idle.map_or_else(Launcher::spawn, Ok)
+    }
+}
+
+impl Boundary for Container {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn start(&self, Plan { spec, cgroup, disk, listener }: Plan) -> Result<Instance> {
+        let order = Order {
+            first_id: first_host_id(disk.number)?,
+            machine_id: hex::encode(&Sha256::digest(&spec.id)[..16]),
+            shared_memory_bytes: u64::from(spec.memory_mib) * MIB / 2,
+        };
+        let image = self.mount_image(&spec.image)?;
+        let filesystem = mount_disk(&disk, spec.boot == 1).to("mount the disk")?;
+        let (mut failure, failure_writer) = UnixStream::pair().to("make a socket pair")?;
+        let (unified, oom_counter) = (cgroup.open_unified()?, cgroup.open_oom_counter()?);
+        let entrances = cgroup.open_v1_entrances()?;
+        let parts = channel::Parts {
+            cgroup: unified.as_fd(),
+            image: image.as_fd(),
+            disk: filesystem.as_fd(),
+            guest: self.guest.as_fd(),
+            listener: listener.as_fd(),
+            oom_counter: oom_counter.as_fd(),
+            failure: failure_writer.as_fd(),
+            v1_entrances: entrances.iter().map(File::as_fd).collect(),
+        };
+        let launcher = self.launcher()?;
+        let (pid, pidfd) = launcher.launch(&order, parts)?;
+        self.idle_launchers.lock().push(launcher);
+        drop(failure_writer);
+
+        // The child's end closes unwritten when it becomes the guest.
+        let mut message = String::new();
+        let heard =
+            failure.set_read_timeout(Some(BOOT_TIMEOUT)).and_then(|()| failure.read_to_string(&mut message));
+        match heard.to("wait for the sandbox to be set up")? {
+            0 => Ok(Instance { pid, pidfd: pidfd.into(), filesystem: Some(filesystem), held: None }),
+            _ => Err(HostError::Failed(message)),
+        }
+    }
+
+    fn freeze(&self, cgroup: &Cgroup) -> Result<()> {
+        cgroup.set_frozen(true)
+    }
+
+    fn thaw(&self, cgroup: &Cgroup) -> Result<()> {
+        cgroup.set_frozen(false)
+    }
+
+    fn stop(&self, cgroup: &Cgroup, instance: &mut Instance) -> Result<()> {
+        // Otherwise the last process to die would unmount the overlay, and so flush a disk that may be unwanted.
+        let root = format!("/proc/{}/root", instance.pid);
+        instance.held = rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        cgroup.kill()
+    }
+
+    fn release(&self, instance: Instance, fate: Fate) {
+        if let (Fate::Discard, Some(filesystem)) = (fate, &instance.filesystem)
+            && let Err(error) = skip_flush(filesystem)
+        {
+            tracing::debug!(%error, "a discarded disk is flushed after all");
+        }
+    }
+}
+
+/// A loop device belongs to one live sandbox on the whole machine, so its number picks a free range.
+fn first_host_id(loop_number: u32) -> Result<u32> {
+    let first = loop_number.checked_mul(IDS_PER_SANDBOX).and_then(|offset| offset.checked_add(FIRST_HOST_ID));
+    first
+        .filter(|first| *first < END_OF_HOST_IDS)
+        .ok_or_else(|| HostError::NoCapacity("this machine has no range of user ids left".to_owned()))
+}
+
+/// One copy for all sandboxes. Real root owns it and nobody may read it, so the kernel closes the
+/// guest's memory and its `/proc/1` to everyone inside.
+fn guest_program() -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let create = |flags| rustix::fs::memfd_create("stint-guest", flags);
+    // Linux before 6.3 does not know the flag.
+    let mut file = File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
+    file.write_all(GUEST)?;
+    file.set_permissions(Permissions::from_mode(0o111))?;
+    rustix::fs::fcntl_add_seals(
+        &file,
+        SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
+    )?;
+    Ok(file)
+}
+
+fn mount_disk(disk: &LoopDevice, empty: bool) -> io::Result<OwnedFd> {
+    // An empty disk has nothing to lose, so the mount's own writes need not reach the hardware.
+    let barrier = if empty { "nobarrier" } else { "barrier" };
+    let options = format!("source={},{barrier},discard,noinit_itable,no_prefetch_block_bitmaps", disk.path());
+    let filesystem = mount::detached("ext4", &options, MountAttrFlags::empty())?;
+    if empty {
+        mount::change_options(&filesystem, "barrier")?;
+    }
+    Ok(filesystem)
+}
+
+fn skip_flush(filesystem: &OwnedFd) -> io::Result<()> {
+    let space = rustix::fs::fstatvfs(filesystem)?;
+    // A shutdown writes an alert to the kernel's log, so it is kept for when it saves real work.
+    if (space.f_blocks - space.f_bfree) * space.f_frsize > WORTH_SHUTTING_DOWN {
+        let root = rustix::fs::openat(filesystem, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        sys::ext4_shut_down(root.as_fd())
+    } else {
+        mount::change_options(filesystem, "nobarrier")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn id_ranges_are_disjoint_and_bounded() {
+        assert_eq!(first_host_id(8).unwrap() - first_host_id(7).unwrap(), IDS_PER_SANDBOX);
+        assert_eq!(first_host_id(8189).unwrap() + IDS_PER_SANDBOX, END_OF_HOST_IDS);
+        assert!(first_host_id(8190).is_err() && first_host_id(1 << 16).is_err());
+    }
+}

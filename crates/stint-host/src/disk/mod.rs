@@ -1,0 +1,12 @@
+//! Disks: files on loop devices, mounted nowhere.
+//!
+//! Every loop device clears itself and every mount is detached, so each lasts exactly as long as
+//! something uses it.
+
+pub mod loop_device;
+pub mod mount;
+mod pool;
+
+pub use pool::{MKFS_XFS, Pool, Space};
+
+pub const MIB: u64 = 1 << 20;

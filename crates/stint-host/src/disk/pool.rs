@@ -1,0 +1,245 @@
+//! The pool: a sparse XFS file that holds every sandbox's disk, as a reflink of an empty template.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, Mode, OFlags, XattrFlags};
+use rustix::mount::MountAttrFlags;
+use stint_image::{MKFS_EXT4, Tool};
+
+use super::loop_device::{Access, LoopDevice};
+use super::{MIB, mount};
+use crate::data_dir::{self, DataDir, path_of};
+use crate::error::{Context, HostError, Result, unless_absent};
+use crate::record::{self, Record};
+use crate::wait::{self, RELEASE_TIMEOUT};
+
+pub const MKFS_XFS: Tool = Tool { program: "mkfs.xfs", package: "xfsprogs" };
+
+/// These names carry the version of the layout and of a disk's format.
+const DISKS: &str = "disks-v1";
+const TEMPLATES: &str = "templates-v1";
+
+const SMALLEST_POOL: u64 = 1024 * MIB;
+/// Half of the largest file that ext4 allows.
+const LARGEST_POOL: u64 = 8 << 40;
+const SMALLEST_DISK_MIB: u32 = 16;
+const TEMPLATES_KEPT: usize = 64;
+/// Removing a disk of this size returns its space at once, rather than at XFS's next log write.
+const LARGE_DISK: u64 = 16 * MIB;
+
+pub struct Pool {
+    root: OwnedFd,
+    disks: File,
+    file: File,
+    label: String,
+    making_template: Mutex<()>,
+    /// The bytes that an empty disk holds, by its size.
+    empty_bytes: Mutex<HashMap<u64, u64>>,
+}
+
+/// In bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Space {
+    pub pool_free: u64,
+    /// Of the filesystem that holds the data directory.
+    pub host_size: u64,
+    pub host_free: u64,
+}
+
+impl Pool {
+    pub fn open(data: &DataDir) -> Result<Self> {
+        let path = data.path.join(data_dir::POOL);
+        if !path.exists() {
+            format_pool(data, &path)?;
+        }
+        // While sandboxes live, so does their device. Mounting that one again joins the filesystem
+        // that the kernel already has; a second device would corrupt it, which the lock prevents.
+        let device = wait::until("the disk pool to be released", RELEASE_TIMEOUT, || {
+            let file = File::options().read(true).write(true).open(&path).to_path("open", &path)?;
+            if data_dir::try_lock(&file).to_path("lock", &path)? {
+                LoopDevice::attach(&file, Access::Buffered, &data.name).map(Some)
+            } else {
+                LoopDevice::find(&path, &data.name)
+            }
+        })?;
+        let options = format!("source={},discard,nouuid", device.path());
+        let root =
+            mount::detached("xfs", &options, MountAttrFlags::MOUNT_ATTR_NOATIME).to_path("mount", &path)?;
+        for directory in [DISKS, TEMPLATES] {
+            fs::create_dir_all(path_of(&root).join(directory)).to("lay out the disk pool")?;
+        }
+        Ok(Self {
+            disks: File::open(path_of(&root).join(DISKS)).to("open the disk pool")?,
+            file: File::open(&path).to_path("open", &path)?,
+            root,
+            label: data.name.clone(),
+            making_template: Mutex::default(),
+            empty_bytes: Mutex::default(),
+        })
+    }
+
+    pub fn ids(&self) -> Result<Vec<String>> {
+        let entries = fs::read_dir(path_of(&self.disks)).to("list the disks")?;
+        entries
+            .map(|entry| Ok(entry.to("list the disks")?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    pub fn create(&self, id: &str, mib: u32) -> Result<()> {
+        let template = self.template(mib)?;
+        let disk = self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?;
+        let cloned = rustix::fs::ioctl_ficlone(&disk, &template).to("clone the disk template");
+        cloned.or_else(|error| self.remove(id).and(Err(error)))
+    }
+
+    /// Puts a disk on a loop device, once the device that last had it has let go.
+    pub fn attach(&self, id: &str) -> Result<LoopDevice> {
+        LoopDevice::attach(&self.lock(id)?, Access::Direct, &self.label)
+    }
+
+    /// Waits until a disk is unmounted, and makes it durable.
+    pub fn flush(&self, id: &str) -> Result<()> {
+        self.lock(id)?.sync_all().to("flush the disk")
+    }
+
+    /// The disk must be unmounted, or about to be.
+    pub fn remove(&self, id: &str) -> Result<()> {
+        let large = (self.bytes(id) >= LARGE_DISK).then(|| self.lock(id)).transpose()?;
+        unless_absent(rustix::fs::unlinkat(&self.disks, id, AtFlags::empty())).to("remove the disk")?;
+        large
+            .map_or(Ok(()), |disk| disk.set_len(0).and_then(|()| disk.sync_all()).to("free the disk's space"))
+    }
+
+    /// The blocks that a disk holds beyond its template.
+    pub fn bytes(&self, id: &str) -> u64 {
+        rustix::fs::statat(&self.disks, id, AtFlags::empty()).map_or(0, |stat| {
+            let empty = self.empty_bytes.lock().get(&stat.st_size.unsigned_abs()).copied();
+            (stat.st_blocks.unsigned_abs() * 512).saturating_sub(empty.unwrap_or(0))
+        })
+    }
+
+    pub fn size_mib(&self, id: &str) -> Result<u32> {
+        let size = self.open_disk(id, OFlags::empty())?.metadata().to("measure the disk")?.len();
+        Ok(u32::try_from(size / MIB).unwrap_or(u32::MAX))
+    }
+
+    pub fn save_record(&self, id: &str, record: &Record) -> Result<()> {
+        let disk = self.open_disk(id, OFlags::empty())?;
+        rustix::fs::fsetxattr(disk, record::ATTRIBUTE, &record.encode()?, XattrFlags::empty())
+            .to("save a record")
+    }
+
+    pub fn load_record(&self, id: &str) -> Result<Option<Record>> {
+        Record::read(&path_of(&self.disks).join(id))
+    }
+
+    pub fn space(&self) -> Result<Space> {
+        let pool = rustix::fs::fstatvfs(&self.disks).to("measure the disk pool")?;
+        let host = rustix::fs::fstatvfs(&self.file).to("measure the data directory")?;
+        Ok(Space {
+            pool_free: pool.f_bavail * pool.f_frsize,
+            host_size: host.f_blocks * host.f_frsize,
+            host_free: host.f_bavail * host.f_frsize,
+        })
+    }
+
+    /// The bytes that all disks hold, each counted beyond its template.
+    pub fn total_bytes(&self) -> Result<u64> {
+        Ok(self.ids()?.iter().map(|id| self.bytes(id)).sum())
+    }
+
+    fn open_disk(&self, id: &str, flags: OFlags) -> Result<File> {
+        match rustix::fs::openat(
+            &self.disks,
+            id,
+            flags | OFlags::RDWR | OFlags::CLOEXEC,
+            Mode::RUSR | Mode::WUSR,
+        ) {
+            Err(rustix::io::Errno::NOENT) => Err(HostError::NotFound(id.to_owned())),
+            other => other.map(File::from).to("open the disk"),
+        }
+    }
+
+    fn lock(&self, id: &str) -> Result<File> {
+        let disk = self.open_disk(id, OFlags::empty())?;
+        wait::until("the disk to be unmounted", RELEASE_TIMEOUT, || {
+            Ok(data_dir::try_lock(&disk).to("lock the disk")?.then_some(()))
+        })?;
+        Ok(disk)
+    }
+
+    /// An empty disk of this size, made on first use.
+    pub fn template(&self, mib: u32) -> Result<File> {
+        if mib < SMALLEST_DISK_MIB {
+            return Err(HostError::Failed(format!("a disk needs at least {SMALLEST_DISK_MIB} MiB")));
+        }
+        let directory = path_of(&self.root).join(TEMPLATES);
+        let path = directory.join(mib.to_string());
+        let template = File::open(&path).or_else(|_| {
+            let _making = self.making_template.lock();
+            if !path.exists() {
+                evict_templates(&directory);
+                format_disk(&directory, mib, &path)?;
+            }
+            File::open(&path).to("open the disk template")
+        })?;
+        let metadata = template.metadata().to("measure the disk template")?;
+        self.empty_bytes.lock().insert(metadata.len(), metadata.blocks() * 512);
+        Ok(template)
+    }
+}
+
+/// As large as the filesystem that holds it, so that only real free space limits it.
+fn format_pool(data: &DataDir, path: &Path) -> Result<()> {
+    let host = rustix::fs::statvfs(&data.path).to("measure the data directory")?;
+    let size = (host.f_blocks * host.f_frsize).clamp(SMALLEST_POOL, LARGEST_POOL) / MIB * MIB;
+    let options = "-q -f -m reflink=1 -s size=4096 -d cowextsize=1 -l size=64m";
+    format(MKFS_XFS, options, size, &path.with_extension("xfs.draft"), path)
+}
+
+fn format_disk(directory: &Path, mib: u32, path: &Path) -> Result<()> {
+    let contents = directory.join("contents");
+    for layer in ["upper", "work"].map(|name| contents.join(name)) {
+        let made = fs::create_dir_all(&layer);
+        made.and_then(|()| fs::set_permissions(&layer, Permissions::from_mode(0o755)))
+            .to("lay out a disk")?;
+    }
+    // Few, adjacent metadata blocks make a template of few extents, which is quick to clone.
+    let options = format!(
+        "-q -F -b 4096 -I 256 -i 16384 -m 0 -G 4096 -J size={} -O sparse_super2,^resize_inode \
+         -E lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1 -d {}",
+        (mib / 256).clamp(4, 32),
+        contents.display(),
+    );
+    format(MKFS_EXT4, &options, u64::from(mib) * MIB, &directory.join("draft"), path)
+}
+
+/// Makes a filesystem in `draft`, and names it `path` once it is whole and durable.
+fn format(mkfs: Tool, options: &str, size: u64, draft: &Path, path: &Path) -> Result<()> {
+    // A killed host's mkfs may still be writing to the old draft.
+    unless_absent(fs::remove_file(draft)).to_path("remove", draft)?;
+    let file = File::create_new(draft).to_path("create", draft)?;
+    file.set_len(size).to_path("size", draft)?;
+    mkfs.run(&options.split(' ').collect::<Vec<_>>(), Some(&path_of(&file)))?;
+    file.sync_all().and_then(|()| fs::rename(draft, path)).to_path("save", path)?;
+    File::open(path.with_file_name(".")).and_then(|directory| directory.sync_all()).to_path("save", path)
+}
+
+/// Callers choose disk sizes, so the templates need a bound.
+fn evict_templates(directory: &Path) {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut templates: Vec<(i64, PathBuf)> = entries
+        .filter_map(|entry| {
+            Some((entry.metadata().ok().filter(fs::Metadata::is_file)?.mtime(), entry.path()))
+        })
+        .collect();
+    templates.sort();
+    for (_, oldest) in templates.iter().rev().skip(TEMPLATES_KEPT - 1) {
+        let _ = fs::remove_file(oldest);
+    }
+}

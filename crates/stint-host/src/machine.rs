@@ -1,0 +1,145 @@
+//! The machine's resources, and the steps of a sandbox's life that may block.
+
+use std::fs;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use stint_wire::frame::{Frame, FrameError};
+use stint_wire::guest;
+use stint_wire::host::{Spec, guest_socket};
+
+use crate::boundary::container::Container;
+use crate::boundary::{Boundary, Fate, Instance, Plan};
+use crate::capacity::Admission;
+use crate::cgroup::Cgroup;
+use crate::data_dir::DataDir;
+use crate::disk::{MIB, Pool};
+use crate::error::{self, Context, HostError, Result, unless_absent};
+use crate::record::Record;
+
+pub const BOOT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A killed sandbox that takes longer than this to end has its CPU quota lifted.
+const PROMPT_END: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+pub struct Machine {
+    pub data: Arc<DataDir>,
+    /// The parent of every sandbox's cgroup.
+    pub cgroups: Cgroup,
+    pub pool: Pool,
+    pub admission: Admission,
+    boundaries: Vec<Arc<dyn Boundary>>,
+}
+
+/// A sandbox's processes.
+pub struct Running {
+    pub boundary: Arc<dyn Boundary>,
+    pub cgroup: Cgroup,
+    pub instance: Instance,
+}
+
+impl Machine {
+    pub fn open(data: Arc<DataDir>) -> Result<Self> {
+        let cgroups = Cgroup::parent(&data)?;
+        Ok(Self {
+            pool: Pool::open(&data)?,
+            admission: Admission::new(&cgroups)?,
+            boundaries: vec![Arc::new(Container::new(data.clone())?)],
+            cgroups,
+            data,
+        })
+    }
+
+    pub fn boundary_names(&self) -> Vec<String> {
+        self.boundaries.iter().map(|boundary| boundary.name().to_owned()).collect()
+    }
+
+    pub fn boundary(&self, name: &str) -> Result<Arc<dyn Boundary>> {
+        self.boundaries.iter().find(|boundary| boundary.name() == name).cloned().ok_or_else(|| {
+            let known = self.boundary_names().join(", ");
+            HostError::Unsupported(format!(
+                "this version of Stint has no boundary {name:?}; use one of: {known}"
+            ))
+        })
+    }
+
+    /// Returns once the guest answers. On failure, nothing that this call made is left.
+    pub fn boot(&self, spec: &Spec) -> Result<(Running, Record)> {
+        let boundary = self.boundary(&spec.boundary)?;
+        self.admission.admit(spec, &self.cgroups, &self.pool)?;
+        self.try_boot(spec, boundary).inspect_err(|_| {
+            let fate = if spec.boot == 1 { Fate::Discard } else { Fate::Keep };
+            error::log(&spec.id, self.clear(&spec.id, fate));
+            self.admission.release(&spec.id, fate);
+        })
+    }
+
+    fn try_boot(&self, spec: &Spec, boundary: Arc<dyn Boundary>) -> Result<(Running, Record)> {
+        let mut record = Record::new(spec.boot, &spec.boundary, spec.memory_mib);
+        let cgroup = self.cgroups.child(&spec.id);
+        cgroup.create()?;
+        // From here on, a host that restarts knows what to clear.
+        cgroup.save_record(&record)?;
+        cgroup.limit_cpu(spec.vcpu)?;
+        cgroup.limit_memory(u64::from(spec.memory_mib) * MIB)?;
+        cgroup.limit_tasks(self.admission.tasks_per_sandbox())?;
+        if spec.boot == 1 {
+            self.pool.create(&spec.id, spec.disk_mib)?;
+        }
+        let disk = self.pool.attach(&spec.id)?;
+
+        let socket = self.remove_socket(&spec.id)?;
+        let listener = UnixListener::bind(&socket).to("listen for the guest")?;
+        let mut greeting = UnixStream::connect(&socket).to("connect to the guest")?;
+        greeting.set_read_timeout(Some(BOOT_TIMEOUT)).to("connect to the guest")?;
+        let no_answer = |error: FrameError| {
+            HostError::Failed(format!("the guest did not start ({error}); it may need more memory"))
+        };
+        Frame::message(&guest::Request::Hello)
+            .and_then(|hello| hello.write(&mut greeting))
+            .map_err(no_answer)?;
+        let instance = boundary.start(Plan { spec, cgroup: &cgroup, disk, listener })?;
+        match Frame::read(&mut greeting).and_then(|frame| frame.parse()).map_err(no_answer)? {
+            guest::Reply::Hello { .. } => {}
+            other => return Err(HostError::Failed(format!("the guest did not start: {other:?}"))),
+        }
+
+        record.pid = Some(instance.pid);
+        record.boot_cpu_us = cgroup.cpu_us()?;
+        if spec.boot > 1 {
+            // So that, after a reboot, the disk does not tell of the boot before this one.
+            self.pool.save_record(&spec.id, &record)?;
+        }
+        Ok((Running { boundary, cgroup, instance }, record))
+    }
+
+    /// Clears away a sandbox that has been told to stop. A kept disk is durable afterwards.
+    pub fn tear_down(&self, id: &str, running: Option<Running>, record: &Record, fate: Fate) -> Result<()> {
+        if let Some(Running { boundary, cgroup, instance }) = running {
+            let mut ended = [PollFd::new(&instance.pidfd, PollFlags::IN)];
+            if rustix::event::poll(&mut ended, Some(&PROMPT_END)) != Ok(1) {
+                cgroup.hasten_end()?;
+            }
+            boundary.release(instance, fate);
+        }
+        // The disk takes over the record before the cgroup goes.
+        let saved = if fate == Fate::Keep { self.pool.save_record(id, record) } else { Ok(()) };
+        self.clear(id, fate).and(saved)
+    }
+
+    fn clear(&self, id: &str, fate: Fate) -> Result<()> {
+        self.remove_socket(id)?;
+        self.cgroups.child(id).remove()?;
+        match fate {
+            Fate::Keep => self.pool.flush(id),
+            Fate::Discard => self.pool.remove(id),
+        }
+    }
+
+    fn remove_socket(&self, id: &str) -> Result<PathBuf> {
+        let path = self.data.socket(&guest_socket(id));
+        unless_absent(fs::remove_file(&path)).to("remove the guest's socket").map(|()| path)
+    }
+}

@@ -1,0 +1,126 @@
+//! One sandbox's state, and its transitions. Nothing here waits for a disk or a process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stint_wire::host::{Condition, Failure, FreezeCause, Grant, Report};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::time::Instant;
+
+use crate::disk::Pool;
+use crate::error::{self, Result};
+use crate::machine::Running;
+use crate::record::{Now, Record};
+
+/// The watchdog looks again after this long, however far away a grant's end is.
+const LONGEST_TIMER: Duration = Duration::from_secs(3600);
+
+/// The lock is fair, so it orders the calls about one sandbox.
+pub type Slot = Arc<Mutex<Sandbox>>;
+pub type Turn = OwnedMutexGuard<Sandbox>;
+
+/// How a tear-down ended, once it has.
+pub type Cleanup = watch::Receiver<Option<Result<(), Failure>>>;
+
+pub struct Sandbox {
+    pub id: String,
+    /// Boot 0 while the first boot is being made.
+    pub record: Record,
+    pub live: Option<Live>,
+    pub cleanup: Option<Cleanup>,
+    /// The host has dropped this slot, and whoever waited for it must look again.
+    pub forgotten: bool,
+}
+
+pub struct Live {
+    pub running: Running,
+    /// When the watchdog must next look.
+    pub deadline: watch::Sender<Option<Instant>>,
+    /// What it had written when the disk ran short.
+    pub written_before_shortage: Option<u64>,
+}
+
+impl Sandbox {
+    pub fn new(id: &str, record: Record) -> Slot {
+        Arc::new(Mutex::new(Self { id: id.to_owned(), record, live: None, cleanup: None, forgotten: false }))
+    }
+
+    pub fn report(&mut self, pool: &Pool) -> Report {
+        self.read_cpu();
+        let memory = self.live.as_ref().and_then(|live| live.running.cgroup.memory_bytes().ok());
+        Report {
+            id: self.id.clone(),
+            boot: self.record.boot,
+            condition: self.record.condition,
+            running_ms: self.record.running_us(Now::read().monotonic_us) / 1000,
+            cpu_us: self.record.cpu_us,
+            memory_bytes: memory.unwrap_or(0),
+            disk_bytes: pool.bytes(&self.id),
+        }
+    }
+
+    pub fn freeze(&mut self, cause: FreezeCause) -> Result<()> {
+        self.change(Condition::Frozen(cause))
+    }
+
+    pub fn thaw(&mut self, grant: Grant) -> Result<()> {
+        self.record.grant = grant;
+        self.change(self.record.granted(Now::read()))
+    }
+
+    pub fn renew(&mut self, grant: Grant) -> Result<()> {
+        self.record.grant = grant;
+        self.follow_grant()
+    }
+
+    /// Freezes or thaws the sandbox as its grant says, unless something else holds it.
+    pub fn follow_grant(&mut self) -> Result<()> {
+        self.change(if self.record.follows_grant() {
+            self.record.granted(Now::read())
+        } else {
+            self.record.condition
+        })
+    }
+
+    /// Kills the processes and closes the counters. The caller tears down what is returned.
+    pub fn end(&mut self, condition: Condition) -> Result<Option<Running>> {
+        if let Some(Live { running, .. }) = &mut self.live {
+            running.boundary.stop(&running.cgroup, &mut running.instance)?;
+        }
+        self.read_cpu();
+        self.record.enter(condition, Now::read().monotonic_us);
+        let running = self.live.take().map(|live| live.running);
+        error::log(&self.id, running.as_ref().map_or(Ok(()), |it| it.cgroup.save_record(&self.record)));
+        Ok(running)
+    }
+
+    /// A record that says frozen is always true: it is saved after a freeze, and before a thaw.
+    fn change(&mut self, condition: Condition) -> Result<()> {
+        let Some(Live { running: Running { boundary, cgroup, .. }, deadline, .. }) = &self.live else {
+            return Ok(());
+        };
+        let (ran, runs) = (self.record.condition == Condition::Running, condition == Condition::Running);
+        if ran && !runs {
+            boundary.freeze(cgroup)?;
+        }
+        let now = Now::read();
+        let mut record = self.record.clone();
+        record.enter(condition, now.monotonic_us);
+        let saved = cgroup.save_record(&record);
+        if runs && !ran {
+            saved.and_then(|()| boundary.thaw(cgroup))?;
+        } else {
+            error::log(&self.id, saved);
+        }
+        let remaining = record.remaining(now).filter(|_| runs);
+        deadline.send_replace(remaining.map(|(left, _)| Instant::now() + left.min(LONGEST_TIMER)));
+        self.record = record;
+        Ok(())
+    }
+
+    fn read_cpu(&mut self) {
+        if let Some(total) = self.live.as_ref().and_then(|live| live.running.cgroup.cpu_us().ok()) {
+            self.record.count_cpu(total);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The system calls that have no safe wrapper. This is the host's only `unsafe` code.
+
+use std::convert::Infallible;
+use std::ffi::{CStr, c_int, c_long, c_void};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr;
+use std::sync::Arc;
+
+use rustix::process::Pid;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+fn check(result: impl Into<c_long>) -> io::Result<c_int> {
+    c_int::try_from(result.into()).ok().filter(|value| *value >= 0).ok_or_else(io::Error::last_os_error)
+}
+
+fn child_pid(raw: c_int) -> io::Result<Pid> {
+    Pid::from_raw(raw).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+fn fd_u64(fd: BorrowedFd) -> u64 {
+    fd.as_raw_fd().unsigned_abs().into()
+}
+
+pub const LOOP_READ_ONLY: u32 = 1;
+pub const LOOP_AUTOCLEAR: u32 = 4;
+pub const LOOP_DIRECT_IO: u32 = 16;
+
+/// `struct loop_info64`.
+#[repr(C)]
+pub struct LoopInfo {
+    pub device: u64,
+    pub inode: u64,
+    geometry: [u64; 3],
+    number_and_cipher: [u32; 3],
+    flags: u32,
+    pub label: [u8; 64],
+    unused: [u64; 14],
+}
+
+impl LoopInfo {
+    pub fn new(flags: u32, text: &str) -> Self {
+        let mut label = [0; 64];
+        label.iter_mut().take(63).zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+        Self {
+            device: 0,
+            inode: 0,
+            geometry: [0; 3],
+            number_and_cipher: [0; 3],
+            flags,
+            label,
+            unused: [0; 14],
+        }
+    }
+}
+
+/// `struct loop_config`.
+#[repr(C)]
+struct LoopConfig<'a> {
+    file: BorrowedFd<'a>,
+    block_size: u32,
+    info: LoopInfo,
+    reserved: [u64; 8],
+}
+
+const _: () = assert!(size_of::<LoopInfo>() == 232 && size_of::<LoopConfig>() == 304);
+
+/// The number of an unused loop device, which the kernel makes if there is none.
+pub fn loop_find_free(control: BorrowedFd) -> io::Result<u32> {
+    const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4C82;
+    // SAFETY: the request takes no argument.
+    check(unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE) }).map(c_int::unsigned_abs)
+}
+
+pub fn loop_configure(
+    device: BorrowedFd,
+    file: BorrowedFd,
+    block_size: u32,
+    info: LoopInfo,
+) -> io::Result<()> {
+    const LOOP_CONFIGURE: libc::Ioctl = 0x4C0A;
+    let config = LoopConfig { file, block_size, info, reserved: [0; 8] };
+    // SAFETY: the request reads one `loop_config`, which outlives the call.
+    check(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE, &raw const config) }).map(drop)
+}
+
+pub fn loop_status(device: BorrowedFd) -> io::Result<LoopInfo> {
+    const LOOP_GET_STATUS64: libc::Ioctl = 0x4C05;
+    let mut info = LoopInfo::new(0, "");
+    // SAFETY: the request writes one `loop_info64`, for which any bytes are valid.
+    check(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_GET_STATUS64, &raw mut info) })?;
+    Ok(info)
+}
+
+/// Makes an ext4 filesystem drop, rather than write, whatever it has not yet written.
+pub fn ext4_shut_down(directory: BorrowedFd) -> io::Result<()> {
+    const EXT4_IOC_SHUTDOWN: libc::Ioctl = 0x8004_587D;
+    let no_log_flush = 2_u32;
+    // SAFETY: the request reads one `u32`, which outlives the call.
+    check(unsafe { libc::ioctl(directory.as_raw_fd(), EXT4_IOC_SHUTDOWN, &raw const no_log_flush) }).map(drop)
+}
+
+/// Shows a detached mount's owners through a user namespace's id map.
+pub fn map_mount_ids(mount: BorrowedFd, user_namespace: BorrowedFd) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_IDMAP,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: fd_u64(user_namespace),
+    };
+    let (fd, size) = (mount.as_raw_fd(), size_of_val(&attributes));
+    // SAFETY: the path is a C string, and `attributes` has the size given; both outlive the call.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            fd,
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH,
+            &raw const attributes,
+            size,
+        )
+    })
+    .map(drop)
+}
+
+/// Sets the calling thread's nice value. What the thread starts gets the default again.
+pub fn raise_priority(nice: i32) -> io::Result<()> {
+    let attributes = libc::sched_attr {
+        size: 0,
+        sched_policy: libc::SCHED_OTHER.unsigned_abs(),
+        sched_flags: libc::SCHED_FLAG_RESET_ON_FORK.unsigned_abs().into(),
+        sched_nice: nice,
+        sched_priority: 0,
+        sched_runtime: 0,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: a size of 0 stands for the first version of the structure, which this is.
+    check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) }).map(drop)
+}
+
+/// Leaves the descriptor table shared, which is what makes this safe.
+pub fn unshare(namespaces: c_int) -> io::Result<()> {
+    // SAFETY: without `CLONE_FILES`, no descriptor changes its meaning for any thread.
+    check(unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) }).map(drop)
+}
+
+/// Sets the ids with which the calling thread makes files.
+pub fn set_filesystem_ids(id: u32) {
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        libc::setfsuid(id);
+        libc::setfsgid(id);
+    }
+}
+
+/// `false` once `number` is past the kernel's last capability.
+pub fn drop_bounding_capability(number: u32) -> io::Result<bool> {
+    // SAFETY: the option takes no pointer.
+    match check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, libc::c_ulong::from(number), 0, 0, 0) }) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+pub fn bring_loopback_up(socket: BorrowedFd) -> io::Result<()> {
+    // `struct ifreq`: a name of 16 bytes, then the flags.
+    let mut request = [0_u16; 20];
+    request[0] = u16::from_ne_bytes(*b"lo");
+    request[8] = 1;
+    // SAFETY: the request reads one `ifreq`, which is 40 bytes.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, request.as_ptr()) }).map(drop)
+}
+
+pub fn load_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel copies `len` instructions, and writes nothing.
+    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) })
+        .map(drop)
+}
+
+pub fn watch_readable(fd: Arc<OwnedFd>) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
+    // SAFETY: the `Arc` keeps the descriptor open, and unchanged, for as long as the result lives.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+/// Proof that the process has one thread, so that a forked child finds no lock held.
+pub struct SingleThreaded(());
+
+impl SingleThreaded {
+    /// The caller must start no thread afterwards.
+    pub fn check() -> io::Result<Self> {
+        let alone = std::fs::read_dir("/proc/self/task")?.count() == 1;
+        alone.then_some(Self(())).ok_or_else(|| io::Error::other("the process has several threads"))
+    }
+
+    /// Clears the signal mask and every inherited disposition, and has the kernel reap children.
+    pub fn reset_signals(&self) {
+        // SAFETY: no handler is installed, and a zeroed set is an empty one.
+        unsafe {
+            for signal in 1..=libc::SIGRTMAX() {
+                libc::signal(signal, if signal == libc::SIGCHLD { libc::SIG_IGN } else { libc::SIG_DFL });
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), ptr::null_mut());
+        }
+    }
+
+    /// Calls `inspect` with the pid of a child that has made a user namespace and already ended.
+    pub fn with_new_user_namespace<T>(&self, inspect: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
+        extern "C" fn end(_: *mut c_void) -> c_int {
+            0
+        }
+        let mut stack = [0_u128; 256];
+        let top = stack.as_mut_ptr_range().end.cast();
+        // With no exit signal, the child stays a zombie although SIGCHLD is ignored.
+        let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+        // SAFETY: the child touches only `stack`, and this thread is suspended until it has ended.
+        let pid = check(unsafe { libc::clone(end, top, flags, ptr::null_mut()) })?;
+        let outcome = inspect(child_pid(pid)?);
+        // SAFETY: a null status is allowed.
+        check(unsafe { libc::waitpid(pid, ptr::null_mut(), libc::__WALL) })?;
+        outcome
+    }
+
+    /// Runs `child` in a new process, born in `cgroup` and `namespaces`. Returns its pid and a pidfd.
+    pub fn fork_into(
+        &self,
+        cgroup: BorrowedFd,
+        namespaces: c_int,
+        child: impl FnOnce(),
+    ) -> io::Result<(Pid, OwnedFd)> {
+        const CLONE_INTO_CGROUP: u64 = 1 << 33;
+        let allowed = libc::CLONE_NEWNS | libc::CLONE_NEWPID;
+        let mut pidfd: RawFd = -1;
+        // `struct clone_args`: flags, pidfd, two tids, exit signal, stack, its size, tls, set_tid, its size, cgroup.
+        let mut arguments = [0_u64; 11];
+        arguments[0] =
+            u64::from((namespaces & allowed | libc::CLONE_PIDFD).unsigned_abs()) | CLONE_INTO_CGROUP;
+        arguments[1] = (&raw mut pidfd).expose_provenance() as u64;
+        arguments[4] = libc::SIGCHLD.unsigned_abs().into();
+        arguments[10] = fd_u64(cgroup);
+        // SAFETY: without `CLONE_VM` this is a fork, of a process with one thread.
+        let pid =
+            check(unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) })?;
+        if pid == 0 {
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child));
+            // SAFETY: ends the child before it can return into the parent's code.
+            unsafe { libc::_exit(1) }
+        }
+        // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+        Ok((child_pid(pid)?, unsafe { OwnedFd::from_raw_fd(pidfd) }))
+    }
+
+    /// Replaces the process. The program gets `inherited` as descriptors 0, 1, 2 and so on, no other
+    /// descriptor and no environment. The caller's own low descriptors are lost even on failure.
+    pub fn exec(
+        &self,
+        program: BorrowedFd,
+        argv: &[&CStr],
+        inherited: &[BorrowedFd],
+    ) -> io::Result<Infallible> {
+        let count = RawFd::try_from(inherited.len()).map_err(io::Error::other)?;
+        let lift = |fd: BorrowedFd| rustix::io::fcntl_dupfd_cloexec(fd, count);
+        let program = lift(program)?;
+        let sources = inherited.iter().copied().map(lift).collect::<Result<Vec<_>, _>>()?;
+        let argv: Vec<_> = argv.iter().map(|argument| argument.as_ptr()).chain([ptr::null()]).collect();
+        let environment = [ptr::null::<libc::c_char>()];
+        // SAFETY: no other thread uses the descriptors that are replaced, and both arrays end in null.
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            check(libc::syscall(libc::SYS_close_range, count, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
+            for (number, source) in (0..).zip(&sources) {
+                check(libc::dup2(source.as_raw_fd(), number))?;
+            }
+            let (fd, path) = (program.as_raw_fd(), c"".as_ptr());
+            libc::syscall(
+                libc::SYS_execveat,
+                fd,
+                path,
+                argv.as_ptr(),
+                environment.as_ptr(),
+                libc::AT_EMPTY_PATH,
+            );
+        }
+        Err(io::Error::last_os_error())
+    }
+}
