@@ -10,6 +10,8 @@ pub enum Error {
     Url(&'static str),
     #[error("the API key is empty or holds characters that no key has; make one with `stint key create`")]
     Key,
+    #[error("no trusted certificate was found; check SSL_CERT_FILE, or install ca-certificates")]
+    TrustStore,
     #[error(transparent)]
     Api(Box<ApiError>),
     #[error("cannot talk to the server at {origin}")]

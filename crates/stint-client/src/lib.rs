@@ -22,6 +22,7 @@ mod output;
 mod process;
 mod sandbox;
 mod terminal;
+mod tls;
 mod transport;
 
 pub use error::{ApiError, Error, Result};

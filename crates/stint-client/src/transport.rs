@@ -48,8 +48,11 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
             .http1_only()
-            // Reading the trust store takes longer than starting a sandbox.
-            .tls_built_in_root_certs(url.scheme() == "https");
+            // Reading the trust store takes longer than starting a sandbox, so only HTTPS does it.
+            .tls_built_in_root_certs(false);
+        if url.scheme() == "https" {
+            http = http.use_preconfigured_tls(crate::tls::config()?);
+        }
         if is_loopback(&url) {
             http = http.no_proxy();
         }
