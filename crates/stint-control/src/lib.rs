@@ -1,1 +1,134 @@
 //! The control plane: asks the rules, commits to the store, then tells a host.
+//!
+//! Every transition commits its intent, calls the host, and commits the outcome. Whatever a crash leaves
+//! in between, `converge` carries out, so recovery is the same code as a request.
+
+#![forbid(unsafe_code)]
+
+mod access;
+mod activity;
+mod background;
+mod budgets;
+mod change;
+mod environment;
+pub mod host;
+mod local_host;
+mod operator;
+mod reads;
+mod registry;
+mod requests;
+mod transitions;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use access::Access;
+pub use environment::{Environment, System};
+pub use host::{GuestStream, Host, HostError};
+pub use local_host::LocalHost;
+pub use operator::{KeySummary, NewKey, Operator};
+use parking_lot::Mutex;
+pub use requests::{Created, NewSandbox};
+use stint_core::event::{Actor, BurstWatch, Origin};
+use stint_core::key::{self, Key};
+use stint_core::price::RateCard;
+use stint_core::{KeyId, Refusal, Timestamp};
+pub use stint_store::{Filter, Outcome, Page, Receipt, Store};
+use stint_wire::host::Report;
+use tokio::sync::watch;
+
+use crate::registry::Registry;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The id of the default image.
+    pub image: String,
+    pub boundary: String,
+    pub rates: RateCard,
+    /// The shortest idle time and time limit.
+    pub min_seconds: u32,
+    /// Per account, unless the account has its own.
+    pub max_running: u32,
+    pub max_kept: u32,
+    pub longest_window: Duration,
+    /// How many creates by one key in a minute make a `key.burst` event.
+    pub burst_creates: u32,
+}
+
+/// Who is asking.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub key: Key,
+    pub origin: Origin,
+    /// If set, a lifecycle call stores it, with its outcome, in the commit that completes the call.
+    pub receipt: Option<Receipt>,
+}
+
+impl Caller {
+    pub fn actor(&self) -> Actor {
+        Actor::Key { id: self.key.id, name: self.key.name.clone(), origin: self.origin.clone() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Control(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    host: Arc<dyn Host>,
+    config: Config,
+    environment: Arc<dyn Environment>,
+    registry: Registry,
+    bursts: Mutex<HashMap<KeyId, BurstWatch>>,
+    samples: watch::Sender<Arc<Vec<Report>>>,
+}
+
+impl Control {
+    /// Loads the sandboxes and reconciles them with the host. Spawn [`Control::run`] next.
+    pub async fn open(
+        store: Store,
+        host: Arc<dyn Host>,
+        config: Config,
+        environment: Arc<dyn Environment>,
+    ) -> Result<Self, Refusal> {
+        let (registry, bursts, samples) = Default::default();
+        let control = Self(Arc::new(Shared { store, host, config, environment, registry, bursts, samples }));
+        control.recover().await?;
+        Ok(control)
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.0.environment.now()
+    }
+
+    /// Looked up afresh each time, so that a revocation takes effect at once.
+    pub async fn authenticate(&self, secret: &str) -> Result<Key, Refusal> {
+        let digest = key::digest(secret);
+        let key = self.store().read(move |tx| Ok(tx.key_with_digest(&digest)?)).await?;
+        key.filter(|key| key.revoked.is_none()).ok_or_else(key::unauthorized)
+    }
+
+    pub async fn receipt(&self, key: KeyId, idempotency_key: &str) -> Result<Option<Receipt>, Refusal> {
+        let (idempotency_key, now) = (idempotency_key.to_owned(), self.now());
+        self.store().read(move |tx| Ok(tx.receipt(key, &idempotency_key, now)?)).await
+    }
+
+    pub async fn save_receipt(&self, receipt: Receipt) -> Result<(), Refusal> {
+        self.store().write(move |tx| Ok(tx.save_receipt(&receipt)?)).await
+    }
+
+    pub async fn forget_receipt(&self, key: KeyId, idempotency_key: &str) -> Result<(), Refusal> {
+        let idempotency_key = idempotency_key.to_owned();
+        self.store().write(move |tx| Ok(tx.forget_receipt(key, &idempotency_key)?)).await
+    }
+}

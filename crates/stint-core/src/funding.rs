@@ -63,16 +63,6 @@ impl Purse {
         self.held > self.remaining()
     }
 
-    /// Takes in a sandbox with its whole history, as when it gains a budgeted label.
-    pub fn admit(&mut self, sandbox: &Sandbox) {
-        self.spent += sandbox.meter.charged();
-        if let Some(hold) = sandbox.meter.hold {
-            self.held += hold.amount;
-            self.holders += 1;
-            self.renewal_reserve += shortest_hold(sandbox);
-        }
-    }
-
     pub fn stop_reason(&self) -> StopReason {
         match self.kind {
             PurseKind::Credit => StopReason::InsufficientFunds,
@@ -140,7 +130,8 @@ pub struct Charge {
     pub used: Reading,
 }
 
-fn shortest_hold(sandbox: &Sandbox) -> Micros {
+/// The least that a sandbox can run on.
+pub fn shortest_hold(sandbox: &Sandbox) -> Micros {
     hold_for(sandbox, SHORTEST_WINDOW)
 }
 

@@ -108,6 +108,7 @@ impl Sandbox {
         }
         self.state = State::Running;
         self.last_active_at = now;
+        self.meter.start_clock(now);
         (self.stop_reason, self.paused_at, self.ended_at) = (None, None, None);
     }
 
@@ -185,12 +186,13 @@ impl Sandbox {
         self.settings.auto_wake && (self.state == State::Paused || idled)
     }
 
-    /// When it becomes idle, unless something happens first.
-    pub fn idle_at(&self) -> Option<Timestamp> {
-        let exempt =
-            self.settings.idle_seconds == 0 || (self.settings.idle_mode == IdleMode::Unused && self.used);
-        (self.state == State::Running && !exempt)
-            .then(|| self.last_active_at + seconds(self.settings.idle_seconds))
+    /// When it becomes idle, unless something happens first. The arguments are what is known of its use
+    /// beyond this record.
+    pub fn idle_at(&self, last_active_at: Timestamp, used: bool) -> Option<Timestamp> {
+        let Settings { idle_seconds, idle_mode, .. } = self.settings;
+        let exempt = idle_seconds == 0 || (idle_mode == IdleMode::Unused && (used || self.used));
+        let since = self.last_active_at.max(last_active_at);
+        (self.state == State::Running && !exempt).then(|| since + seconds(idle_seconds))
     }
 
     /// When retention discards what a paused or stopped sandbox keeps.
@@ -286,8 +288,8 @@ mod tests {
     fn unused_mode_ends_at_first_use() {
         let mut sandbox =
             running(Patch { idle_mode: Some(IdleMode::Unused), ..Patch::default() }, &Policy::OPEN);
-        assert_eq!(sandbox.idle_at(), Some(T0 + MINUTE * 5));
+        assert_eq!(sandbox.idle_at(T0, false), Some(T0 + MINUTE * 5));
         sandbox.used = true;
-        assert_eq!(sandbox.idle_at(), None);
+        assert_eq!(sandbox.idle_at(T0, false), None);
     }
 }

@@ -93,6 +93,14 @@ impl Meter {
         Duration::from_millis(self.total.running_ms + unread_ms)
     }
 
+    /// A window is funded a moment before the sandbox runs, and counts only from then.
+    pub(crate) fn start_clock(&mut self, now: Timestamp) {
+        if let Some(hold) = &mut self.hold {
+            hold.expires_at = hold.expires_at + now.since(self.read_at);
+        }
+        self.read_at = now;
+    }
+
     pub(crate) fn reboot(&mut self) {
         self.this_boot = Reading::default();
     }
@@ -121,20 +129,29 @@ impl Meter {
 }
 
 impl Sandbox {
+    pub fn owes_for_storage(&self, now: Timestamp) -> bool {
+        let mut meter = self.meter;
+        meter.count_storage(now);
+        self.storage_due(&meter) > Micros::ZERO
+    }
+
+    fn storage_due(&self, meter: &Meter) -> Micros {
+        let cost = self.rates.storage(self.size.disk_mib, meter.kept_ms, meter.byte_ms);
+        cost.rounded_down() - meter.storage.accounted()
+    }
+
     /// What has been used and is neither charged nor written off.
     ///
     /// Compute rounds up, so that a loop of tiny sandboxes is not free and what is consumed never
     /// exceeds what is charged. Storage rounds down, so that a stop does not seem to be charged twice.
     pub fn due(&self, product: Product) -> Micros {
-        let Meter { total, kept_ms, byte_ms, compute, storage, .. } = self.meter;
+        let Meter { total, compute, .. } = self.meter;
         match product {
             Product::Compute => {
                 self.rates.compute(self.size, total.running_ms, total.cpu_us).rounded_up()
                     - compute.accounted()
             }
-            Product::Storage => {
-                self.rates.storage(self.size.disk_mib, kept_ms, byte_ms).rounded_down() - storage.accounted()
-            }
+            Product::Storage => self.storage_due(&self.meter),
         }
     }
 }

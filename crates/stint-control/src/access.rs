@@ -1,0 +1,145 @@
+//! Calls that reach into a sandbox: they wake it, and keep it from being idle.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stint_core::lifecycle::Lease;
+use stint_core::sandbox::{Sandbox, State, StopReason};
+use stint_core::settings::IdleMode;
+use stint_core::{Code, Refusal, SandboxId, Timestamp};
+use tokio::time::timeout;
+
+use crate::host::GuestStream;
+use crate::registry::Entry;
+use crate::requests::{detached, stopped};
+use crate::{Caller, Control};
+
+/// A pause this soon after a call began raced with it, and the call wakes the sandbox as if it came second.
+const RACE: Duration = Duration::from_secs(1);
+/// How long a call waits for someone to wake a sandbox that was paused under it by request.
+const PAUSE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// One request's use of a sandbox.
+pub struct Access {
+    control: Control,
+    entry: Arc<Entry>,
+    caller: Caller,
+    began: Timestamp,
+    admitted: bool,
+}
+
+fn paused(sandbox: &Sandbox) -> Refusal {
+    Refusal::new(Code::SandboxPaused, "The sandbox is paused.")
+        .hint("Wake it; its processes carry on from where they were.")
+        .detail("stopReason", serde_json::json!(sandbox.stop_reason))
+}
+
+impl Control {
+    pub async fn access(&self, caller: &Caller, id: SandboxId) -> Result<Access, Refusal> {
+        let entry = self.own_entry(caller, id).await?;
+        entry.activity.lock().open_call();
+        let caller = Caller { receipt: None, ..caller.clone() };
+        let mut access = Access { control: self.clone(), entry, caller, began: self.now(), admitted: false };
+        access.touch().await?;
+        (access.admitted, access.began) = (true, self.now());
+        Ok(access)
+    }
+}
+
+impl Access {
+    pub fn sandbox(&self) -> Arc<Sandbox> {
+        self.entry.sandbox()
+    }
+
+    /// Counts as activity, and wakes the sandbox if it needs and allows that.
+    pub async fn touch(&self) -> Result<(), Refusal> {
+        let closing = self.entry.activity.lock().is_closing();
+        let sandbox = self.sandbox();
+        let first_use_matters = sandbox.settings.idle_mode == IdleMode::Unused && !sandbox.used;
+        if closing || first_use_matters || sandbox.state != State::Running {
+            let (control, entry, caller) = (self.control.clone(), self.entry.clone(), self.caller.clone());
+            detached(async move {
+                let owner = entry.own().await;
+                match control.converged(&owner).await? {
+                    sandbox if sandbox.state == State::Running => {}
+                    sandbox if sandbox.wakes_on_access() => {
+                        control.run_again(&owner, Lease::FreshOrOld, &caller).await?
+                    }
+                    sandbox if sandbox.state == State::Paused => return Err(paused(&sandbox)),
+                    sandbox => return Err(stopped(&sandbox)),
+                }
+                if first_use_matters {
+                    owner.activity.lock().admit_call(control.now());
+                    control.commit(&owner, |_| Ok(())).await?;
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        self.entry.activity.lock().admit_call(self.control.now());
+        Ok(())
+    }
+
+    /// A connection for one call to the guest.
+    pub async fn connect(&self) -> Result<Box<dyn GuestStream>, Refusal> {
+        self.control.0.host.connect_guest(self.entry.id).await.map_err(|error| {
+            tracing::debug!(%error, sandbox = %self.entry.id, "guest unreachable");
+            Refusal::new(Code::GuestFailed, "The sandbox did not answer.")
+                .hint("Try again, or check its state.")
+        })
+    }
+
+    /// Resolves, with the answer to give, when the sandbox halts under this call.
+    pub async fn interrupted(&self) -> Refusal {
+        let mut changes = self.entry.record.subscribe();
+        loop {
+            let _ = changes.wait_for(|sandbox| !sandbox.state.is_active()).await;
+            let sandbox = self.sandbox();
+            if let Some(refusal) = self.money_refusal(&sandbox).await {
+                return refusal;
+            }
+            match (sandbox.state, sandbox.stop_reason) {
+                (State::Stopped, _) => return stopped(&sandbox),
+                (State::Paused, Some(_)) => return paused(&sandbox),
+                (State::Paused, None)
+                    if sandbox.paused_at.is_some_and(|at| at.since(self.began) < RACE)
+                        && sandbox.settings.auto_wake =>
+                {
+                    if let Err(refusal) = self.touch().await {
+                        return refusal;
+                    }
+                }
+                (State::Paused, None) => {
+                    let woken = changes.wait_for(|sandbox| sandbox.state != State::Paused);
+                    if timeout(PAUSE_PATIENCE, woken).await.is_err() {
+                        return paused(&sandbox);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The 402 of the limit that halted a sandbox, if one did.
+    async fn money_refusal(&self, sandbox: &Arc<Sandbox>) -> Option<Refusal> {
+        use StopReason::{Budget, InsufficientFunds, LifetimeCap, SpendingLimit};
+        if !matches!(sandbox.stop_reason?, Budget | InsufficientFunds | LifetimeCap | SpendingLimit) {
+            return None;
+        }
+        let (sandbox, now) = (sandbox.clone(), self.control.now());
+        let solvent =
+            self.control.store().read(move |tx| Ok(tx.books(&sandbox, now)?.check_solvent(&sandbox)?));
+        solvent.await.err()
+    }
+}
+
+impl Drop for Access {
+    fn drop(&mut self) {
+        let running = self.sandbox().state == State::Running;
+        let mut activity = self.entry.activity.lock();
+        activity.close_call();
+        if self.admitted && running {
+            activity.touch(self.control.now());
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Recovery at start-up, and the loops that decide when a sandbox needs tending.
+//!
+//! Each loop is a timer around one public step, so that a simulation can take the steps itself.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use stint_core::sandbox::{Sandbox, State};
+use stint_core::time::MINUTE;
+use stint_core::{Refusal, SandboxId};
+use stint_wire::host::{Condition, Report, Request};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::Control;
+use crate::activity::SAMPLE_GAP;
+use crate::registry::Entry;
+
+/// How soon a change made at the host's command line reaches running sandboxes.
+const REVIEW_GAP: Duration = Duration::from_millis(250);
+/// Deadlines are wall-clock times, and that clock can be set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const WATCH_RETRY_GAP: Duration = Duration::from_millis(100);
+const EXPIRY_BATCH: u32 = 1_000;
+const TENDED_AT_ONCE: usize = 64;
+
+async fn every<Step: Future<Output = Result<(), Refusal>>>(
+    gap: Duration,
+    what: &str,
+    step: impl Fn() -> Step,
+) {
+    loop {
+        sleep(gap).await;
+        if let Err(refusal) = step().await {
+            tracing::warn!(%refusal, "{what} failed");
+        }
+    }
+}
+
+impl Control {
+    pub(crate) async fn recover(&self) -> Result<(), Refusal> {
+        let kept = self.store().write(|tx| Ok(tx.take_reviews().and_then(|_| tx.kept_sandboxes())?)).await?;
+        let (ids, now): (Vec<_>, _) = (kept.iter().map(|sandbox| sandbox.id).collect(), self.now());
+        kept.into_iter().for_each(|sandbox| self.0.registry.insert(Entry::new(sandbox, now)));
+        self.review_all(ids).await;
+        self.reconcile().await
+    }
+
+    /// Never returns.
+    pub async fn run(self) {
+        tokio::join!(
+            self.run_timer(),
+            every(WATCH_RETRY_GAP, "watching the host", || self.watch_host()),
+            every(REVIEW_GAP, "reviewing", || self.apply_reviews()),
+            every(SAMPLE_GAP, "sampling", || self.sample()),
+            every(MINUTE, "expiring records", || self.expire()),
+        );
+    }
+
+    async fn run_timer(&self) {
+        loop {
+            let now = self.now();
+            let (due, next) = self.0.registry.take_due(now);
+            for id in due {
+                let control = self.clone();
+                tokio::spawn(async move { control.tend_by_id(id).await });
+            }
+            let pause = next.map_or(LONGEST_SLEEP, |next| next.since(now).min(LONGEST_SLEEP));
+            let _ = timeout(pause, self.0.registry.sooner.notified()).await;
+        }
+    }
+
+    /// Tends every sandbox whose deadline has come, one after another.
+    pub async fn tend_due(&self) {
+        for id in self.0.registry.take_due(self.now()).0 {
+            self.tend_by_id(id).await;
+        }
+    }
+
+    async fn tend_by_id(&self, id: SandboxId) {
+        if let Some(entry) = self.0.registry.get(id) {
+            self.tend(&entry.own().await).await;
+        }
+    }
+
+    async fn watch_host(&self) -> Result<(), Refusal> {
+        let mut reports = self.0.host.watch().await?;
+        self.reconcile().await?;
+        while let Some(report) = reports.next().await {
+            self.notice(&report);
+        }
+        Ok(())
+    }
+
+    /// Has a sandbox tended if the host's report disagrees with its record. The report may be stale, so
+    /// nothing is decided on it.
+    pub fn notice(&self, report: &Report) {
+        let Some(entry) = report.id.parse().ok().and_then(|id| self.0.registry.get(id)) else { return };
+        match (entry.sandbox().state, report.condition) {
+            (State::Running, Condition::Running)
+            | (State::Paused, Condition::Frozen(_))
+            | (State::Stopped, _) => {}
+            _ => self.0.registry.tend_by(entry.id, self.now()),
+        }
+    }
+
+    /// Compares everything on the host with the store, and removes what the store says is gone.
+    async fn reconcile(&self) -> Result<(), Refusal> {
+        for report in self.0.host.reports(Request::Inspect(None)).await? {
+            self.notice(&report);
+            let Some(id) = report.id.parse().ok().filter(|id| self.0.registry.get(*id).is_none()) else {
+                continue;
+            };
+            match self.store().read(move |tx| Ok(tx.sandbox(id)?)).await?.as_ref().map(Sandbox::is_gone) {
+                Some(true) => drop(self.0.host.report(Request::Destroy { id: report.id }).await?),
+                Some(false) => {}
+                // The database may have been lost or restored from an older copy; a disk is not ours to drop.
+                None => {
+                    tracing::warn!(sandbox = %id, "the host has a sandbox that the database does not know")
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on changes to keys, policies and limits, which another process may have committed.
+    pub async fn apply_reviews(&self) -> Result<(), Refusal> {
+        if self.store().read(|tx| Ok(tx.has_reviews()?)).await? {
+            self.review_all(self.store().write(|tx| Ok(tx.take_reviews()?)).await?).await;
+        }
+        Ok(())
+    }
+
+    async fn review_all(&self, mut ids: Vec<SandboxId>) {
+        ids.sort();
+        ids.dedup();
+        for entry in ids.iter().filter_map(|id| self.0.registry.get(*id)) {
+            entry.needs_review.store(true, Ordering::Relaxed);
+            // The timer takes over if this task is dropped, or is held up behind a slow sandbox.
+            self.0.registry.tend_by(entry.id, self.now() + REVIEW_GAP);
+        }
+        futures_util::stream::iter(ids).for_each_concurrent(TENDED_AT_ONCE, |id| self.tend_by_id(id)).await;
+    }
+
+    /// Reads the CPU that running sandboxes have used, which is how work inside them counts as activity.
+    pub async fn sample(&self) -> Result<(), Refusal> {
+        let mut running = self.0.registry.all();
+        running.retain(|entry| entry.sandbox().state == State::Running);
+        let reports = self.0.host.inspect(running.iter().map(|entry| entry.id)).await?;
+        let (now, mut unsaved) = (self.now(), Vec::new());
+        for report in &reports {
+            self.notice(report);
+            let Some(entry) = report.id.parse().ok().and_then(|id| self.0.registry.get(id)) else { continue };
+            let sandbox = entry.sandbox();
+            entry.activity.lock().sample(&sandbox, report.cpu_us, now);
+            if entry.activity.lock().needs_saving(&sandbox) {
+                unsaved.push(entry);
+            }
+        }
+        self.0.samples.send_replace(Arc::new(reports));
+        let saves = unsaved.into_iter().filter_map(Entry::try_own);
+        futures_util::future::try_join_all(
+            saves.map(|owner| async move { self.commit(&owner, |_| Ok(())).await }),
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// The host's reports on every running sandbox, replaced every five seconds.
+    pub fn samples(&self) -> watch::Receiver<Arc<Vec<Report>>> {
+        self.0.samples.subscribe()
+    }
+
+    /// Removes receipts and events past their time, in batches that do not hold up other writes.
+    pub async fn expire(&self) -> Result<(), Refusal> {
+        let now = self.now();
+        let batch = move |tx: &stint_store::Tx<'_>| {
+            Ok(tx.expire_receipts(now, EXPIRY_BATCH)? | tx.expire_events(now, EXPIRY_BATCH)?)
+        };
+        while self.store().write(batch).await? {}
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! Starting, waking and halting: commit the intent, call the host, commit the outcome.
+
+use serde_json::json;
+use stint_core::event::Actor;
+use stint_core::lifecycle::Lease;
+use stint_core::sandbox::{Halt, Sandbox, State, StopReason};
+use stint_core::{Code, Refusal};
+use stint_store::Receipt;
+use stint_wire::host::{Condition, Grant, Report, Request, Spec};
+
+use crate::change::Change;
+use crate::registry::Owner;
+use crate::{Caller, Control};
+
+pub(crate) fn grant(sandbox: &Sandbox) -> Grant {
+    Grant {
+        until_running_ms: Some(sandbox.meter.hold.map_or(0, |hold| hold.until_running_ms)),
+        ends_at: sandbox.lease_end.map(|end| end.0),
+    }
+}
+
+impl Control {
+    /// Completes a transition that a crash or a host fault left half done.
+    pub(crate) async fn converge(&self, owner: &Owner) -> Result<(), Refusal> {
+        match owner.sandbox().state {
+            // Nobody was told that it started, so nobody would end it.
+            State::Starting => self.abandon(owner).await,
+            State::Resuming => self.launch(owner, None).await,
+            State::Pausing | State::Stopping => self.carry_out_halt(owner, None).await,
+            State::Running | State::Paused | State::Stopped => Ok(()),
+        }
+    }
+
+    /// Wakes a paused sandbox or boots a stopped one.
+    pub(crate) async fn run_again(
+        &self,
+        owner: &Owner,
+        lease: Lease,
+        caller: &Caller,
+    ) -> Result<(), Refusal> {
+        self.commit(owner, move |change| {
+            let min_seconds = change.config().min_seconds;
+            change.sandbox.begin_run(lease, change.key.ceilings(), min_seconds, change.now)?;
+            change.sandbox.caused_by = Some(change.key.id);
+            change.join_budgets(false)?;
+            change.admit()
+        })
+        .await?;
+        self.launch(owner, caller.receipt.clone()).await
+    }
+
+    /// Runs a sandbox that is starting or resuming, whose window is funded.
+    pub(crate) async fn launch(&self, owner: &Owner, receipt: Option<Receipt>) -> Result<(), Refusal> {
+        let sandbox = owner.sandbox();
+        let (id, grant, previous) = (sandbox.id.to_string(), grant(&sandbox), sandbox.state);
+        let request = if previous == State::Starting {
+            let (boundary, image, size) = (sandbox.boundary.clone(), sandbox.image.clone(), sandbox.size);
+            let (vcpu, memory_mib, disk_mib) = (size.vcpu, size.memory_mib, size.disk_mib);
+            let spec = Spec { id, boot: sandbox.boot, boundary, image, vcpu, memory_mib, disk_mib };
+            Request::Start { spec, grant }
+        } else {
+            Request::Thaw { id, grant }
+        };
+        let refusal = match self.0.host.report(request).await {
+            Ok(Some(Report { condition: Condition::Running | Condition::Frozen(_), .. })) => {
+                let finished = self.commit(owner, move |change| finish_run(change, previous, receipt)).await;
+                return self.come_back_if_unsettled(owner, finished);
+            }
+            Ok(_) => Refusal::new(Code::SandboxStopped, "The sandbox ended on its host.")
+                .hint("Restart it if `diskKept` is true; otherwise create another."),
+            Err(error) => error.into(),
+        };
+        self.come_back_if_unsettled(owner, self.abandon(owner).await)?;
+        Err(refusal)
+    }
+
+    /// Takes a sandbox that did not come up back to where it was.
+    async fn abandon(&self, owner: &Owner) -> Result<(), Refusal> {
+        self.commit(owner, |change| {
+            let (previous, reason) = (change.sandbox.state, change.sandbox.stop_reason);
+            let (halt, reason, event) = match previous {
+                State::Resuming => (Halt::Pause, reason, "sandbox.wake_failed"),
+                _ if change.sandbox.ready_at.is_some() => (Halt::Stop, reason, "sandbox.start_failed"),
+                _ => (Halt::Delete, Some(StopReason::StartupFailed), "sandbox.start_failed"),
+            };
+            change.sandbox.begin_halt(halt, reason);
+            change.emit(event, Some(previous))
+        })
+        .await?;
+        self.carry_out_halt(owner, None).await
+    }
+
+    /// Without a `caller`, Stint is acting by itself.
+    pub(crate) async fn halt(
+        &self,
+        owner: &Owner,
+        halt: Halt,
+        reason: Option<StopReason>,
+        caller: Option<&Caller>,
+    ) -> Result<(), Refusal> {
+        let (caused_by, actor) =
+            (caller.map(|caller| caller.key.id), caller.map_or(Actor::Stint, Caller::actor));
+        let receipt = caller.and_then(|caller| caller.receipt.clone());
+        let early_receipt = receipt.clone();
+        self.commit(owner, move |change| {
+            if change.sandbox.deleted_at.is_some() {
+                return change.acknowledge(early_receipt);
+            }
+            // A halt already under way is never lessened.
+            let halt = halt.max(change.sandbox.halting.unwrap_or(halt));
+            let was_gone = change.sandbox.is_gone();
+            change.sandbox.begin_halt(halt, reason);
+            change.sandbox.caused_by = caused_by;
+            if halt == Halt::Delete {
+                change.audit("sandbox.deleted", actor, json!({ "name": change.sandbox.settings.name }))?;
+            }
+            if was_gone { finish_halt(change, halt, None, early_receipt) } else { Ok(()) }
+        })
+        .await?;
+        self.come_back_if_unsettled(owner, self.carry_out_halt(owner, receipt).await)
+    }
+
+    async fn carry_out_halt(&self, owner: &Owner, receipt: Option<Receipt>) -> Result<(), Refusal> {
+        let Some(halt) = owner.sandbox().halting else { return Ok(()) };
+        let id = owner.id.to_string();
+        let request = match halt {
+            Halt::Pause => Request::Freeze { id },
+            Halt::Stop => Request::Stop { id },
+            Halt::Discard | Halt::Delete => Request::Destroy { id },
+        };
+        let report = self.0.host.report(request).await?;
+        self.commit(owner, move |change| finish_halt(change, halt, report, receipt)).await
+    }
+}
+
+fn finish_run(change: &mut Change<'_>, previous: State, receipt: Option<Receipt>) -> Result<(), Refusal> {
+    change.sandbox.finish_run(change.now);
+    let event = if previous == State::Starting { "sandbox.running" } else { "sandbox.woken" };
+    change.emit(event, Some(previous))?;
+    change.acknowledge(receipt)
+}
+
+fn finish_halt(
+    change: &mut Change<'_>,
+    asked: Halt,
+    report: Option<Report>,
+    receipt: Option<Receipt>,
+) -> Result<(), Refusal> {
+    // The host may have less left than was asked for, as after a reboot.
+    let reached = asked.max(match report.as_ref().map(|report| report.condition) {
+        Some(Condition::Running | Condition::Frozen(_)) => Halt::Pause,
+        Some(Condition::Ended) => Halt::Stop,
+        Some(Condition::Destroyed) | None => Halt::Discard,
+    });
+    let sandbox = &mut change.sandbox;
+    if reached != asked {
+        sandbox.stop_reason = Some(StopReason::HostStopped);
+    }
+    let previous = match (sandbox.ended_at, sandbox.paused_at, sandbox.ready_at) {
+        (Some(_), ..) => State::Stopped,
+        (None, Some(_), _) => State::Paused,
+        (None, None, Some(_)) => State::Running,
+        (None, None, None) => State::Starting,
+    };
+    sandbox.finish_halt(reached, change.now);
+    if let Some(report) = &report {
+        change.settle(report);
+    }
+    change.books.close(&mut change.sandbox, report.map_or(0, |report| report.disk_bytes), change.now);
+    if change.sandbox.state != previous || reached == Halt::Discard {
+        change.emit(
+            if reached == Halt::Pause { "sandbox.paused" } else { "sandbox.stopped" },
+            Some(previous),
+        )?;
+    }
+    if reached == Halt::Delete {
+        change.emit("sandbox.deleted", Some(previous))?;
+    }
+    change.acknowledge(receipt)
+}

@@ -1,0 +1,189 @@
+//! What Stint does to a sandbox unasked: renew its window, and halt it for time, idleness or money.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use stint_core::funding::Shortfall;
+use stint_core::sandbox::{Halt, State, StopReason};
+use stint_core::settings::IdleMode;
+use stint_core::time::HOUR;
+use stint_core::{Refusal, Timestamp};
+use stint_wire::frame::Frame;
+use stint_wire::guest;
+use stint_wire::host::{Condition, FreezeCause, Report, Request};
+
+use crate::Control;
+use crate::registry::{Entry, Owner};
+use crate::transitions::grant;
+
+/// How soon to come back after a fault.
+const RETRY_GAP: Duration = Duration::from_secs(1);
+const STORAGE_SETTLEMENT_GAP: Duration = HOUR;
+const GUEST_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Control {
+    /// Sets the sandbox's next deadline, or forgets it if it is gone.
+    pub(crate) fn schedule(&self, entry: &Entry) {
+        let sandbox = entry.sandbox();
+        if sandbox.is_gone() {
+            return self.0.registry.remove(entry.id);
+        }
+        let next = match sandbox.state {
+            State::Running | State::Paused | State::Stopped => [
+                sandbox.scheduled_halt().map(|(at, ..)| at),
+                sandbox.meter.hold.map(|hold| hold.renew_at),
+                sandbox.meter.kept_through.map(|through| through + STORAGE_SETTLEMENT_GAP),
+                entry.activity.lock().idle_at(&sandbox),
+            ]
+            .into_iter()
+            .flatten()
+            .min(),
+            // Under way; if its owner leaves it unfinished, `come_back_if_unsettled` sets a deadline.
+            _ => None,
+        };
+        if let Some(at) = next {
+            self.0.registry.tend_by(entry.id, at);
+        }
+    }
+
+    /// Passes on the outcome of a transition, and arranges for one that failed midway to be completed.
+    pub(crate) fn come_back_if_unsettled(
+        &self,
+        owner: &Owner,
+        outcome: Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        outcome.inspect_err(|_| self.0.registry.tend_by(owner.id, self.now() + RETRY_GAP))
+    }
+
+    /// Does whatever is due. It is safe at any time, and after a fault it comes back by itself.
+    pub(crate) async fn tend(&self, owner: &Owner) {
+        if self.0.registry.get(owner.id).is_none() {
+            return;
+        }
+        let review = owner.needs_review.swap(false, Ordering::Relaxed);
+        match self.try_tend(owner, review).await {
+            Ok(()) => self.schedule(owner),
+            Err(refusal) => {
+                tracing::warn!(sandbox = %owner.id, %refusal, "upkeep failed; trying again");
+                owner.needs_review.fetch_or(review, Ordering::Relaxed);
+                self.0.registry.tend_by(owner.id, self.now() + RETRY_GAP);
+            }
+        }
+    }
+
+    async fn try_tend(&self, owner: &Owner, review: bool) -> Result<(), Refusal> {
+        self.converge(owner).await?;
+        if review && !owner.sandbox().is_gone() {
+            self.review(owner).await?;
+        }
+        let (sandbox, now) = (owner.sandbox(), self.now());
+        if let Some((_, halt, reason)) = sandbox.scheduled_halt().filter(|(at, ..)| *at <= now) {
+            return self.halt(owner, halt, Some(reason), None).await;
+        }
+        if sandbox.meter.kept_through.is_some_and(|through| through + STORAGE_SETTLEMENT_GAP <= now) {
+            let settled = self.commit(owner, |change| {
+                change.books.settle_storage(&mut change.sandbox, change.now);
+                Ok(())
+            });
+            settled.await?;
+        }
+        if sandbox.state == State::Stopped {
+            return Ok(());
+        }
+        let alive = |report: &Report| matches!(report.condition, Condition::Running | Condition::Frozen(_));
+        match self.0.host.inspect([owner.id]).await?.pop().filter(alive) {
+            None => self.halt(owner, Halt::Stop, Some(StopReason::HostStopped), None).await,
+            Some(_) if sandbox.state == State::Paused => Ok(()),
+            Some(Report { condition: Condition::Frozen(FreezeCause::DiskPressure), .. }) => {
+                self.halt(owner, Halt::Pause, Some(StopReason::DiskPressure), None).await
+            }
+            Some(report) if self.close_if_idle(owner, &report, now).await => {
+                let halted = self.halt(owner, sandbox.halt_when_idle(), Some(StopReason::Idle), None).await;
+                owner.activity.lock().reopen();
+                halted
+            }
+            Some(report) => self.keep_funded(owner, report).await,
+        }
+    }
+
+    /// Applies what a person, or a budget's key, has changed since the sandbox was funded.
+    async fn review(&self, owner: &Owner) -> Result<(), Refusal> {
+        let reviewed = self.commit(owner, |change| {
+            change.key.ceilings().tighten(&mut change.sandbox.settings);
+            change.key.ceilings().shorten_lease(&mut change.sandbox, change.now);
+            change.join_budgets(false)?;
+            Ok((change.key.revoked, change.books.is_overcommitted(&change.sandbox)))
+        });
+        let reason = Some(StopReason::AuthorityRevoked);
+        match (reviewed.await?, owner.sandbox().state) {
+            ((Some(revoked), _), _) if revoked.delete_sandboxes => {
+                self.halt(owner, Halt::Delete, reason, None).await
+            }
+            ((Some(_), _), State::Running | State::Paused) => {
+                self.halt(owner, Halt::Stop, reason, None).await
+            }
+            // A window can be taken back only from a frozen sandbox; it is funded anew and thawed next.
+            ((None, true), State::Running) => {
+                Ok(self.0.host.report(Request::Freeze { id: owner.id.to_string() }).await.map(drop)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Renews the window when that is due, and gives the host the bounds as they now stand.
+    async fn keep_funded(&self, owner: &Owner, report: Report) -> Result<(), Refusal> {
+        let condition = report.condition;
+        let frozen = condition != Condition::Running;
+        if frozen || owner.sandbox().meter.hold.is_none_or(|hold| hold.renew_at <= self.now()) {
+            let renewed = self.commit(owner, move |change| {
+                change.settle(&report);
+                if frozen {
+                    change.books.suspend(&mut change.sandbox, change.now);
+                }
+                let longest = change.config().longest_window;
+                Ok(change.books.renew(&mut change.sandbox, longest, change.now))
+            });
+            match renewed.await? {
+                Err(Shortfall::Exhausted(purse)) if frozen => {
+                    let halt = owner.sandbox().halt_when_unfunded();
+                    return self.halt(owner, halt, Some(purse.stop_reason()), None).await;
+                }
+                Err(Shortfall::Blocked) if frozen => return Ok(()),
+                // Short of money, it still runs out the window that it has paid for.
+                Ok(()) | Err(_) => {}
+            }
+        }
+        let (id, grant) = (owner.id.to_string(), grant(&owner.sandbox()));
+        let request = if frozen { Request::Thaw { id, grant } } else { Request::Renew(vec![(id, grant)]) };
+        Ok(self.0.host.call(request).await.map(drop)?)
+    }
+
+    async fn close_if_idle(&self, owner: &Owner, report: &Report, now: Timestamp) -> bool {
+        let sandbox = owner.sandbox();
+        let due = |entry: &Entry| entry.activity.lock().idle_at(&sandbox).is_some_and(|at| at <= now);
+        if !due(owner) {
+            return false;
+        }
+        owner.activity.lock().sample(&sandbox, report.cpu_us, now);
+        let look_inside =
+            sandbox.settings.idle_mode == IdleMode::Activity && report.condition == Condition::Running;
+        if look_inside && due(owner) && self.has_foreground_work(owner).await {
+            owner.activity.lock().touch(now);
+        }
+        owner.activity.lock().close_if_idle(&sandbox, now)
+    }
+
+    /// Whether a command or terminal is running whose client has gone. The guest's word is enough: one that
+    /// lies stays awake, as it could by using CPU, and pays for it.
+    async fn has_foreground_work(&self, entry: &Entry) -> bool {
+        let ask = async {
+            let mut guest = self.0.host.connect_guest(entry.id).await.ok()?;
+            Frame::message(&guest::Request::Hello).ok()?.send(&mut guest).await.ok()?;
+            Frame::receive(&mut guest).await.ok()?.parse().ok()
+        };
+        matches!(
+            tokio::time::timeout(GUEST_PATIENCE, ask).await,
+            Ok(Some(guest::Reply::Hello { foreground: 1.., .. }))
+        )
+    }
+}

@@ -1,0 +1,37 @@
+//! Brings a database up to this release's format.
+
+use crate::sql::Result;
+use crate::{StoreError, Tx, values};
+
+/// A database's format version is how many of these it has run. Append only: never edit a released one.
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_core.sql")];
+
+#[derive(Debug, Clone, Copy)]
+pub enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    /// The one thing that the two spell differently: a key that counts up and is never reused.
+    fn serial(self) -> &'static str {
+        match self {
+            Self::Sqlite => "INTEGER PRIMARY KEY AUTOINCREMENT",
+            Self::Postgres => "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        }
+    }
+}
+
+pub fn migrate(tx: &Tx<'_>, dialect: Dialect) -> Result<()> {
+    tx.0.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
+    let found: i64 = tx.one("SELECT COUNT(*) FROM migrations", &[], |row| row.get(0))?;
+    let mut known = 0;
+    for (version, migration) in (1_i64..).zip(MIGRATIONS) {
+        if version > found {
+            tx.0.script(&migration.replace("{serial}", dialect.serial()))?;
+            tx.execute("INSERT INTO migrations (version) VALUES ($1)", values![version])?;
+        }
+        known = version;
+    }
+    if found > known { Err(StoreError::TooNew { found, known }) } else { Ok(()) }
+}

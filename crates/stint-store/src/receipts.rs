@@ -1,0 +1,74 @@
+//! What is remembered of a write, so that a retry with its idempotency key does not repeat it.
+
+use serde::{Deserialize, Serialize};
+use stint_core::time::DAY;
+use stint_core::{KeyId, SandboxId, Timestamp};
+
+use crate::sql::{Result, record};
+use crate::{Tx, values};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub key: KeyId,
+    pub idempotency_key: String,
+    /// A digest of the request, which a retry must match.
+    pub fingerprint: String,
+    pub created_at: Timestamp,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The effect may have begun.
+    Pending,
+    /// A lifecycle call, which replays as the sandbox's present state.
+    Sandbox {
+        id: SandboxId,
+        reused: bool,
+    },
+    Reply {
+        status: u16,
+        body: String,
+    },
+    /// It succeeded, with a reply too large to keep.
+    TooLarge,
+}
+
+impl Tx<'_> {
+    /// Receipts last a day.
+    pub fn receipt(&self, key: KeyId, idempotency_key: &str, now: Timestamp) -> Result<Option<Receipt>> {
+        self.first(
+            "SELECT record FROM receipts WHERE key_id = $1 AND idempotency_key = $2 AND created_at > $3",
+            values![key, idempotency_key, now - DAY],
+            |row| row.record(0),
+        )
+    }
+
+    pub fn save_receipt(&self, receipt: &Receipt) -> Result<()> {
+        self.execute(
+            "INSERT INTO receipts (key_id, idempotency_key, created_at, record) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (key_id, idempotency_key) DO UPDATE SET created_at = $3, record = $4",
+            values![receipt.key, receipt.idempotency_key.as_str(), receipt.created_at, record(receipt)?],
+        )
+    }
+
+    pub fn forget_receipt(&self, key: KeyId, idempotency_key: &str) -> Result<()> {
+        self.execute(
+            "DELETE FROM receipts WHERE key_id = $1 AND idempotency_key = $2",
+            values![key, idempotency_key],
+        )
+    }
+
+    /// Removes up to `batch` expired receipts, and says whether there were any.
+    pub fn expire_receipts(&self, now: Timestamp, batch: u32) -> Result<bool> {
+        let removed = self.first(
+            "DELETE FROM receipts WHERE (key_id, idempotency_key) IN
+                 (SELECT key_id, idempotency_key FROM receipts WHERE created_at <= $1 LIMIT $2)
+             RETURNING created_at",
+            values![now - DAY, batch],
+            |_| Ok(()),
+        );
+        Ok(removed?.is_some())
+    }
+}
