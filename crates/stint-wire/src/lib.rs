@@ -9,3 +9,4 @@
 pub mod frame;
 pub mod guest;
 pub mod host;
+pub mod network;
