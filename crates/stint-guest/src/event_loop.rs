@@ -55,9 +55,8 @@ impl Guest {
     fn turn(&mut self) -> io::Result<()> {
         let deadlines = [self.accept_again_at, self.processes.deadline(), self.workers.deadline()];
         let deadline = deadlines.into_iter().flatten().min();
-        for event in self.poller.wait(deadline)? {
-            self.handle(&event);
-        }
+        let events = self.poller.wait(deadline)?;
+        events.iter().for_each(|event| self.handle(event));
         let now = Instant::now();
         if deadline.is_some_and(|deadline| deadline <= now) {
             self.processes.tick(now);
@@ -66,7 +65,11 @@ impl Guest {
                 self.listener.watch(Source::Listener, 0, EventFlags::IN);
             }
         }
-        if self.calls.is_empty() && !self.processes.is_busy() {
+        // While output flows, the next turn would only take the same memory back.
+        let flowing =
+            |event: &Event| matches!(event.source, Source::Stdout | Source::Stderr | Source::Discard);
+        let only_output = !events.is_empty() && events.iter().all(flowing);
+        if !only_output && self.calls.is_empty() && !self.processes.is_busy() {
             sys::release_free_memory();
         }
         Ok(())

@@ -73,11 +73,16 @@ fn set_mask(set: &libc::sigset_t) {
 /// Leaves PID 1 with no handler, not even the Rust runtime's, and nothing blocked but SIGCHLD. The
 /// kernel then drops whatever else the sandbox sends it. Returns a signalfd for SIGCHLD.
 pub fn take_over_signals() -> io::Result<OwnedFd> {
+    // Not through libc, which refuses two signals that `posix_spawn` leaves ignored.
+    let default_action = [0u64; 4];
     for signal in 1..=libc::SIGRTMAX() {
-        let action = if signal == libc::SIGPIPE { libc::SIG_IGN } else { libc::SIG_DFL };
-        // SAFETY: installs no handler. Signals that cannot be changed return an error.
-        unsafe { libc::signal(signal, action) };
+        // SAFETY: the kernel's `sigaction` is at most 32 bytes, and all zeroes means SIG_DFL.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, &raw const default_action, 0usize, size_of::<u64>())
+        };
     }
+    // SAFETY: installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     // SAFETY: the pointer is to a valid set.
     let set = signal_set(|set| unsafe { libc::sigaddset(set, libc::SIGCHLD) });
     set_mask(&set);

@@ -37,7 +37,7 @@ impl Workers {
                 "Too many file operations are under way in this sandbox. Retry when some have ended.";
             return refuse(connection, failure(ErrorCode::TransferLimit, message));
         }
-        if files::is_upload(&operation) {
+        if files::upload_id(&operation).is_some() {
             self.sweep_at = Some(Instant::now() + Staging::SWEEP_AFTER);
         }
         self.waiting.push_back((connection, user, operation));

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
-use rustix::process::{Pid, Signal, WaitStatus, kill_process_group};
+use rustix::process::{Pid, Signal, WaitStatus, kill_process, kill_process_group};
 use stint_wire::frame::{Frame, Stream};
 use stint_wire::guest::{
     ErrorCode, Input, Process, ProcessKind, ProcessState, RETAINED_OUTPUT_BYTES, Reply, Request, Spawn,
@@ -358,7 +358,9 @@ impl Record {
         self.phase = Phase::Ended;
         self.stdin.close();
         (self.terminal, self.absent_follower, self.timeout_at, self.hang_up_at) = (None, None, None, None);
-        self.sweep = None;
+        if let (Some(_), Some(stopped)) = (self.sweep.take(), self.supervisor) {
+            let _ = kill_process(stopped, Signal::KILL);
+        }
         if self.kind != ProcessKind::Background && self.output.memory_bytes() > SMALL_OUTPUT_BYTES {
             self.release_output_at = Some(Instant::now() + EXEC_OUTPUT_LIFETIME);
         }
