@@ -102,7 +102,7 @@ pub enum Reply {
 /// A sandbox as the host measures it. The counters cover one boot, start when the guest is ready and
 /// never go back, so a report that is settled twice charges once. They are zero where a host that
 /// rebooted has lost them.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub id: String,
     pub boot: u32,
@@ -115,12 +115,13 @@ pub struct Report {
     pub disk_bytes: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Running,
     Frozen(FreezeCause),
     /// No process is left, and the disk is kept.
+    #[default]
     Ended,
     Destroyed,
 }
