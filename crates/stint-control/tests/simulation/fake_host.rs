@@ -1,0 +1,189 @@
+//! A host that runs nothing, freezes as late as it is allowed to, and knows what was really consumed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use parking_lot::Mutex;
+use stint_control::{Environment, GuestStream, Host, HostError};
+use stint_core::SandboxId;
+use stint_core::funding::FREEZE_MARGIN;
+use stint_core::meter::Reading;
+use stint_core::time::millis;
+use stint_wire::host::{Condition, ErrorCode, Failure, FreezeCause, Grant, Reply, Report, Request};
+
+use crate::faults::Fate;
+
+pub struct Machine {
+    pub report: Report,
+    /// Over all boots, whether or not anybody read it.
+    pub consumed: Reading,
+    /// Some of it was lost to a reboot before it was read.
+    pub lost_counters: bool,
+    grant: Grant,
+    vcpu: u64,
+    busy_per_mille: u64,
+}
+
+pub struct FakeHost {
+    pub machines: Mutex<BTreeMap<String, Machine>>,
+    fate: Arc<Fate>,
+}
+
+fn refused(code: ErrorCode) -> HostError {
+    HostError::Refused(Failure { code, message: format!("{code:?}") })
+}
+
+impl Machine {
+    /// The running time left, and the bound that ends it.
+    fn allowance(&self, now: i64) -> (u64, FreezeCause) {
+        let funded = self.grant.until_running_ms.expect("every grant is bounded");
+        let window = funded.saturating_sub(self.report.running_ms);
+        match self.grant.ends_at.map(|end| u64::try_from(end - now).unwrap_or(0)) {
+            Some(lease) if lease <= window => (lease, FreezeCause::TimeLimit),
+            _ => (window, FreezeCause::WindowLapsed),
+        }
+    }
+
+    fn thaw(&mut self, now: i64) {
+        let (left, cause) = self.allowance(now);
+        self.report.condition = if left > 0 { Condition::Running } else { Condition::Frozen(cause) };
+    }
+
+    fn is_alive(&self) -> bool {
+        matches!(self.report.condition, Condition::Running | Condition::Frozen(_))
+    }
+}
+
+impl FakeHost {
+    pub fn new(fate: Arc<Fate>) -> Arc<Self> {
+        Arc::new(Self { machines: Mutex::default(), fate })
+    }
+
+    /// Lets time pass, and returns the reports that a watcher would get.
+    pub fn run_for(&self, elapsed_ms: u64) -> Vec<Report> {
+        let now = self.fate.now();
+        self.fate.set_time(now + std::time::Duration::from_millis(elapsed_ms));
+        let mut frozen = Vec::new();
+        for machine in self.machines.lock().values_mut() {
+            if machine.report.condition != Condition::Running {
+                continue;
+            }
+            let (left, cause) = machine.allowance(now.0);
+            let ran = elapsed_ms.min(left + self.fate.pick(&[0, 20, millis(FREEZE_MARGIN)]));
+            let cpu_us = ran * machine.busy_per_mille * machine.vcpu;
+            machine.report.running_ms += ran;
+            machine.report.cpu_us += cpu_us;
+            machine.consumed.running_ms += ran;
+            machine.consumed.cpu_us += cpu_us;
+            if ran >= left {
+                machine.report.condition = Condition::Frozen(cause);
+                frozen.push(machine.report.clone());
+            }
+        }
+        frozen
+    }
+
+    pub fn reboot(&self) {
+        for machine in self.machines.lock().values_mut().filter(|machine| machine.is_alive()) {
+            machine.report.condition = Condition::Ended;
+            (machine.report.running_ms, machine.report.cpu_us, machine.lost_counters) = (0, 0, true);
+        }
+    }
+
+    fn answer(&self, request: Request) -> Result<Reply, HostError> {
+        let (mut machines, now) = (self.machines.lock(), self.fate.now().0);
+        let mut with = |id: &str, change: &dyn Fn(&mut Machine)| {
+            let machine =
+                machines.get_mut(id).filter(|machine| machine.report.condition != Condition::Destroyed);
+            let machine = machine.ok_or(refused(ErrorCode::NotFound))?;
+            change(machine);
+            Ok(machine.report.clone())
+        };
+        let when_alive = |condition| {
+            move |machine: &mut Machine| {
+                if machine.is_alive() {
+                    machine.report.condition = condition;
+                }
+            }
+        };
+        let report = match request {
+            Request::Start { .. } | Request::Thaw { .. } if self.fate.one_in(60) => {
+                Err(refused(ErrorCode::NoCapacity))
+            }
+            Request::Start { spec, grant } => {
+                let earlier = machines.remove(&spec.id);
+                assert!(!earlier.as_ref().is_some_and(Machine::is_alive), "started while it was running");
+                let report = Report {
+                    id: spec.id.clone(),
+                    boot: spec.boot,
+                    disk_bytes: self.fate.pick(&[1 << 20, 2 << 30]),
+                    ..Report::default()
+                };
+                let mut machine = Machine {
+                    report,
+                    consumed: earlier.as_ref().map(|earlier| earlier.consumed).unwrap_or_default(),
+                    lost_counters: earlier.is_some_and(|earlier| earlier.lost_counters),
+                    grant,
+                    vcpu: spec.vcpu.into(),
+                    busy_per_mille: self.fate.pick(&[0, 0, 300, 1_000, 1_000]),
+                };
+                machine.thaw(now);
+                Ok(machines.entry(spec.id).or_insert(machine).report.clone())
+            }
+            Request::Freeze { id } => with(&id, &when_alive(Condition::Frozen(FreezeCause::Requested))),
+            Request::Stop { id } => with(&id, &when_alive(Condition::Ended)),
+            Request::Destroy { id } => with(&id, &|machine| machine.report.condition = Condition::Destroyed),
+            Request::Thaw { id, grant } => with(&id, &|machine| {
+                machine.grant = grant;
+                if machine.is_alive() {
+                    machine.thaw(now);
+                }
+            }),
+            Request::Renew(grants) => {
+                let renew = |(id, grant): (String, Grant)| {
+                    let held_by_grant =
+                        [FreezeCause::WindowLapsed, FreezeCause::TimeLimit].map(Condition::Frozen);
+                    with(&id, &|machine| {
+                        machine.grant = grant;
+                        if held_by_grant.contains(&machine.report.condition) {
+                            machine.thaw(now);
+                        }
+                    })
+                    .ok()
+                };
+                return Ok(Reply::Reports(grants.into_iter().filter_map(renew).collect()));
+            }
+            Request::Inspect(ids) => {
+                let reports = machines.values().map(|machine| &machine.report).filter(|report| {
+                    report.condition != Condition::Destroyed
+                        && ids.as_ref().is_none_or(|ids| ids.contains(&report.id))
+                });
+                return Ok(Reply::Reports(reports.cloned().collect()));
+            }
+            other => panic!("the control plane sent {other:?}"),
+        };
+        report.map(Reply::Report)
+    }
+
+    fn crash_point(&self) -> Result<(), HostError> {
+        self.fate.survives().then_some(()).ok_or_else(|| HostError::Unreachable("the server died".to_owned()))
+    }
+}
+
+#[async_trait::async_trait]
+impl Host for FakeHost {
+    async fn call(&self, request: Request) -> Result<Reply, HostError> {
+        self.crash_point()?;
+        let answer = self.answer(request);
+        self.crash_point().and(answer)
+    }
+
+    async fn watch(&self) -> Result<BoxStream<'static, Report>, HostError> {
+        Err(HostError::Unreachable("the simulation delivers reports itself".to_owned()))
+    }
+
+    async fn connect_guest(&self, _: SandboxId) -> Result<Box<dyn GuestStream>, HostError> {
+        Err(HostError::Unreachable("there is no guest".to_owned()))
+    }
+}

@@ -1,0 +1,248 @@
+//! What must be true after every step. The checks recompute from the ledger's lines and from what the
+//! host knows was consumed; they do not trust the totals that the rules keep.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use stint_control::Environment;
+use stint_core::budget::{Budget, BudgetSource};
+use stint_core::funding::{FREEZE_MARGIN, Purse};
+use stint_core::sandbox::{Sandbox, State};
+use stint_core::settings::IdleMode;
+use stint_core::time::{DAY, millis};
+use stint_core::{BudgetId, KeyId, Micros, SandboxId, Timestamp};
+use stint_store::{Tx, values};
+use stint_wire::host::Condition;
+
+use crate::world::{MAX_RUNNING, World};
+
+/// What the checks carry from one step to the next.
+#[derive(Default)]
+pub struct Memory {
+    sandboxes: BTreeMap<SandboxId, Sandbox>,
+    lines: Vec<Line>,
+    budgets: BTreeMap<BudgetId, Watched>,
+    /// Those whose hold a limit has been lowered beneath, which alone may have time written off.
+    undercut: BTreeSet<SandboxId>,
+}
+
+struct Line {
+    at: Timestamp,
+    key: KeyId,
+    charged: Micros,
+}
+
+#[derive(Default)]
+struct Watched {
+    limit: Option<Micros>,
+    /// Every sandbox seen with the label since the budget was set.
+    members: BTreeSet<SandboxId>,
+    total: Option<Micros>,
+}
+
+struct Snapshot {
+    /// Those that were not yet deleted at the last check.
+    sandboxes: Vec<Sandbox>,
+    new_lines: Vec<Line>,
+    daily_limits: BTreeMap<KeyId, Option<Micros>>,
+    credit: Purse,
+    budgets: Vec<(Budget, Purse)>,
+    undercut: Vec<SandboxId>,
+}
+
+impl World {
+    async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Tx<'_>) -> stint_store::sql::Result<T> + Send + 'static,
+    ) -> T {
+        self.person.store().read(move |tx| Ok(look(tx)?)).await.unwrap()
+    }
+
+    async fn snapshot(&self) -> Snapshot {
+        let (account, now, known) =
+            (self.callers[0].key.account, self.fate.now(), self.memory.lines.len() as u64);
+        let open = self.memory.sandboxes.values().filter(|sandbox| sandbox.deleted_at.is_none());
+        let (open, seen): (Vec<_>, _) =
+            (open.map(|sandbox| sandbox.id).collect(), self.memory.sandboxes.len() as u64);
+        self.look(move |tx| {
+            let mut sandboxes: Vec<Sandbox> = tx.all(
+                "SELECT record FROM sandboxes ORDER BY seq LIMIT -1 OFFSET $1",
+                values![seen],
+                |row| row.record(0),
+            )?;
+            for id in open {
+                sandboxes.extend(tx.sandbox(id)?);
+            }
+            let mut undercut = Vec::new();
+            for sandbox in sandboxes.iter().filter(|sandbox| sandbox.meter.hold.is_some()) {
+                undercut.extend(tx.books(sandbox, now)?.is_overcommitted(sandbox).then_some(sandbox.id));
+            }
+            let line = |row: &stint_store::sql::Row| {
+                Ok(Line { at: row.get(0)?, key: row.get(1)?, charged: row.get(2)? })
+            };
+            let limit = |key: stint_core::key::Key| Ok((key.id, tx.daily(key.id, now)?.limit));
+            Ok(Snapshot {
+                sandboxes,
+                new_lines: tx.all(
+                    "SELECT at, key_id, charged FROM ledger WHERE seq > $1 ORDER BY seq",
+                    values![known],
+                    line,
+                )?,
+                daily_limits: tx.keys()?.into_iter().map(limit).collect::<Result<_, _>>()?,
+                credit: tx.credit(account)?,
+                budgets: tx.list_budgets(account, None, None, None, 1_000)?.items,
+                undercut,
+            })
+        })
+        .await
+    }
+
+    pub async fn check(&mut self) {
+        let snapshot = self.snapshot().await;
+        self.memory.undercut.extend(snapshot.undercut);
+        let lowered = self.check_budgets(&snapshot.sandboxes, &snapshot.budgets);
+        for sandbox in snapshot.sandboxes {
+            let before = self.memory.sandboxes.get(&sandbox.id).cloned();
+            let tightened = before.as_ref().is_some_and(|before| {
+                (before.settings.max_total_cost, &before.settings.labels)
+                    != (sandbox.settings.max_total_cost, &sandbox.settings.labels)
+            });
+            if lowered || tightened {
+                self.memory.undercut.insert(sandbox.id);
+            }
+            self.check_sandbox(before.as_ref(), &sandbox);
+            if let Some(reason) =
+                sandbox.stop_reason.filter(|_| before.is_some_and(|it| it.state == State::Running))
+            {
+                self.note(format!("halted: {reason:?}"));
+            }
+            self.memory.sandboxes.insert(sandbox.id, sandbox);
+        }
+        for line in snapshot.new_lines {
+            let earlier =
+                self.memory.lines.iter().filter(|other| other.key == line.key && other.at > line.at - DAY);
+            let day = earlier.map(|other| other.charged).sum::<Micros>() + line.charged;
+            let within = snapshot.daily_limits[&line.key].is_none_or(|limit| day <= limit);
+            assert!(within || line.charged == Micros::ZERO, "{day} charged in 24 hours");
+            self.memory.lines.push(line);
+        }
+        let spent: Micros = self.memory.lines.iter().map(|line| line.charged).sum();
+        assert!(snapshot.credit.limit.is_none_or(|credit| spent <= credit), "the balance is negative");
+        self.check_counts();
+        if self.fate.one_in(10) {
+            self.check_books().await;
+        }
+    }
+
+    /// Returns whether a budget was created or lowered in this step.
+    fn check_budgets(&mut self, changed: &[Sandbox], budgets: &[(Budget, Purse)]) -> bool {
+        let (known, mut lowered) = (&self.memory.sandboxes, false);
+        let latest =
+            |id: &SandboxId| changed.iter().find(|sandbox| sandbox.id == *id).unwrap_or_else(|| &known[id]);
+        for (budget, purse) in budgets {
+            let watched = self.memory.budgets.entry(budget.id).or_default();
+            let raised = watched.limit.is_some_and(|limit| purse.limit > Some(limit));
+            assert!(!raised || budget.source == BudgetSource::Person, "a key raised {budget:?}");
+            lowered |= budget.source != BudgetSource::Policy && !raised && watched.limit != purse.limit;
+            let candidates =
+                if watched.limit.is_none() { known.keys().map(latest).collect() } else { Vec::new() };
+            watched.members.extend(candidates.into_iter().chain(changed).filter_map(|sandbox| {
+                let covered = budget.key.is_none_or(|key| key == sandbox.key);
+                (covered && sandbox.settings.labels.get(&budget.label) == Some(&budget.value))
+                    .then_some(sandbox.id)
+            }));
+            let total: Micros = watched.members.iter().map(|id| latest(id).meter.charged()).sum();
+            assert_eq!(total, purse.spent, "something escaped {budget:?}");
+            let grew = watched.total.is_some_and(|before| total > before);
+            assert!(!grew || Some(total) <= purse.limit, "{total} spent under {budget:?}");
+            (watched.limit, watched.total) = (purse.limit, Some(total));
+        }
+        lowered
+    }
+
+    fn check_sandbox(&self, before: Option<&Sandbox>, sandbox: &Sandbox) {
+        let Sandbox { meter, settings, size, .. } = sandbox;
+        let grew = before.is_none_or(|before| meter.charged() > before.meter.charged());
+        assert!(!grew || settings.max_total_cost.is_none_or(|cap| meter.charged() <= cap), "passed its cap");
+
+        let machines = self.host.machines.lock();
+        let Some(machine) = machines.get(&sandbox.id.to_string()) else {
+            return assert_eq!(meter.compute.charged, Micros::ZERO, "charged for what never ran");
+        };
+        let consumed =
+            sandbox.rates.compute(*size, machine.consumed.running_ms, machine.consumed.cpu_us).rounded_up();
+        let accounted = meter.compute.charged + meter.compute.written_off;
+        assert!(accounted <= consumed, "charged {accounted} for {consumed}");
+        let undercut = self.memory.undercut.contains(&sandbox.id);
+        assert!(undercut || meter.compute.written_off == Micros::ZERO, "ran unfunded: {meter:?}");
+        // Counters are also lost when the server dies between destroying a sandbox and recording that.
+        if !machine.lost_counters && machine.report.condition != Condition::Destroyed {
+            assert!(consumed <= accounted + meter.held(), "consumed {consumed}, beyond {meter:?}");
+        }
+        assert!(
+            machine.report.condition != Condition::Running || sandbox.state.is_active(),
+            "runs while halted"
+        );
+
+        let Some(policy) =
+            self.callers.iter().find(|caller| caller.key.id == sandbox.key).unwrap().key.policy.as_ref()
+        else {
+            return;
+        };
+        let bounded = |value: Option<u32>, ceiling: Option<u32>| {
+            value.is_some_and(|value| value > 0) && value <= ceiling
+        };
+        assert!(
+            bounded(Some(settings.idle_seconds), policy.max_idle_seconds)
+                && settings.idle_mode != IdleMode::Unused
+        );
+        assert!(
+            bounded(Some(size.vcpu), policy.max_vcpu)
+                && bounded(Some(size.memory_mib), policy.max_memory_mib)
+        );
+        assert!(bounded(settings.retention_days, policy.max_retention_days) && !settings.persistent);
+        assert!(
+            settings.max_total_cost.is_some()
+                && settings.max_total_cost <= policy.max_cost_usd.map(|cap| cap.0)
+        );
+        assert!(settings.labels.contains_key("task"));
+        let longest_ms = u64::from(policy.max_timeout_seconds.unwrap()) * 1_000 + millis(FREEZE_MARGIN) * 2;
+        assert!(
+            machine.lost_counters || machine.consumed.running_ms <= longest_ms,
+            "ran {:?}",
+            machine.consumed
+        );
+    }
+
+    fn check_counts(&self) {
+        let active = || {
+            self.memory
+                .sandboxes
+                .values()
+                .filter(|sandbox| sandbox.state.is_active() && sandbox.meter.hold.is_some())
+        };
+        assert!(active().count() <= MAX_RUNNING as usize);
+        let bound = &self.callers[0].key;
+        let own = u32::try_from(active().filter(|sandbox| sandbox.key == bound.id).count()).ok();
+        assert!(own <= bound.ceilings().max_sandboxes);
+    }
+
+    pub async fn check_books(&self) {
+        assert_eq!(self.look(|tx| tx.imbalances()).await, Vec::<String>::new());
+    }
+
+    pub async fn check_nothing_is_left(&self) {
+        let holding = "SELECT id FROM purses WHERE held <> 0 OR holders <> 0 OR renewal_reserve <> 0";
+        assert_eq!(
+            self.look(|tx| tx.all(holding, &[], |row| row.get::<String>(0))).await,
+            Vec::<String>::new()
+        );
+        assert!(self.memory.sandboxes.values().all(Sandbox::is_gone));
+        assert!(
+            self.host
+                .machines
+                .lock()
+                .values()
+                .all(|machine| machine.report.condition == Condition::Destroyed)
+        );
+    }
+}
