@@ -11,6 +11,7 @@ pub mod key;
 pub mod lifecycle;
 pub mod meter;
 pub mod money;
+pub mod network;
 pub mod policy;
 pub mod price;
 pub mod refusal;

@@ -2,6 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+/// In every guest: the image's root certificates and the gateway's own, which secrets need. Read-only.
+pub const CA_BUNDLE_PATH: &str = "/run/stint/ca-bundle.crt";
+/// The variables to set to [`CA_BUNDLE_PATH`] in a sandbox that has secrets.
+pub const CA_BUNDLE_VARIABLES: [&str; 6] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+];
+
 /// The default is closed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
