@@ -16,6 +16,7 @@ pub(crate) fn grant(sandbox: &Sandbox) -> Grant {
     Grant {
         until_running_ms: Some(sandbox.meter.hold.map_or(0, |hold| hold.until_running_ms)),
         ends_at: sandbox.lease_end.map(|end| end.0),
+        ..Grant::default()
     }
 }
 
@@ -56,7 +57,8 @@ impl Control {
         let request = if previous == State::Starting {
             let (boundary, image, size) = (sandbox.boundary.clone(), sandbox.image.clone(), sandbox.size);
             let (vcpu, memory_mib, disk_mib) = (size.vcpu, size.memory_mib, size.disk_mib);
-            let spec = Spec { id, boot: sandbox.boot, boundary, image, vcpu, memory_mib, disk_mib };
+            let network = Default::default();
+            let spec = Spec { id, boot: sandbox.boot, boundary, image, vcpu, memory_mib, disk_mib, network };
             Request::Start { spec, grant }
         } else {
             Request::Thaw { id, grant }

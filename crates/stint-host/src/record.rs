@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_window_counts_only_running_time() {
-        let mut record = started(Grant { until_running_ms: Some(500), ends_at: None });
+        let mut record = started(Grant { until_running_ms: Some(500), ends_at: None, ..Grant::default() });
         record.enter(PAUSED, at(1200).monotonic_us);
         record.enter(Condition::Running, at(9000).monotonic_us);
         assert_eq!(record.granted(at(9299)), Condition::Running);
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_nearer_bound_decides_and_a_time_limit_wins_a_tie() {
-        let record = started(Grant { until_running_ms: Some(500), ends_at: Some(1700) });
+        let record = started(Grant { until_running_ms: Some(500), ends_at: Some(1700), ..Grant::default() });
         assert_eq!(record.remaining(at(1100)), Some((Duration::from_millis(400), FreezeCause::WindowLapsed)));
         assert_eq!(record.granted(at(1700)), Condition::Frozen(FreezeCause::TimeLimit));
         assert_eq!(started(Grant::default()).remaining(at(u32::MAX)), None);
@@ -173,9 +173,10 @@ mod tests {
 
     #[test]
     fn extreme_grants_do_not_overflow() {
-        let far = started(Grant { until_running_ms: Some(u64::MAX), ends_at: Some(i64::MAX) });
+        let far =
+            started(Grant { until_running_ms: Some(u64::MAX), ends_at: Some(i64::MAX), ..Grant::default() });
         assert_eq!(far.granted(at(2000)), Condition::Running);
-        let past = started(Grant { until_running_ms: None, ends_at: Some(i64::MIN) });
+        let past = started(Grant { until_running_ms: None, ends_at: Some(i64::MIN), ..Grant::default() });
         assert_eq!(past.granted(at(2000)), Condition::Frozen(FreezeCause::TimeLimit));
     }
 

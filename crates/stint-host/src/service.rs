@@ -112,7 +112,7 @@ async fn converse(host: Arc<Host>, mut stream: UnixStream, exit: Arc<Notify>) ->
             exit.notify_one();
             return sent;
         }
-        Err(_) => Err(Failure {
+        _ => Err(Failure {
             code: ErrorCode::Unsupported,
             message: "the host process does not know this call; run `stint down` to replace it".to_owned(),
         }),

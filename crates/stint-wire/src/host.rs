@@ -6,6 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::network::{GatewaySettings, LogEntry, Network, Traffic, TrafficGrant};
+
 pub const VERSION: u32 = 1;
 
 /// The directory, under the data directory, that holds the sockets below.
@@ -50,8 +52,27 @@ pub enum Request {
     /// Reports on these ids, or on every sandbox with a process or a disk here. Unknown ids are
     /// skipped. Answered by [`Reply::Reports`].
     Inspect(Option<Vec<String>>),
+    /// Replaces a live sandbox's network, unless the host has a higher version. Answered by
+    /// [`Reply::Report`] once the connections that it forbids are cut.
+    SetNetwork {
+        id: String,
+        network: Network,
+    },
+    /// Answered by [`Reply::NetworkLog`], latest first. The log is bounded, and lasts as long as the disk.
+    NetworkLog {
+        id: String,
+    },
+    /// Answered by [`Reply::Authority`].
+    Authority,
+    /// Connects to a port on the guest's loopback. After [`Reply::Done`] the connection carries raw
+    /// bytes, which count as the sandbox's traffic.
+    Tunnel {
+        id: String,
+        port: u16,
+    },
     /// Answered by [`Reply::Done`] once subscribed, then by a [`Reply::Report`] whenever a sandbox
-    /// freezes or ends unasked. A watcher that falls behind is disconnected.
+    /// freezes or ends unasked, or needs a [`TrafficGrant`] or its [`Network`]. A watcher that falls
+    /// behind is disconnected.
     Watch,
     /// Ends the host process, after [`Reply::Done`]. Sandboxes stay as they are.
     Exit,
@@ -65,6 +86,8 @@ pub struct Capacity {
     pub tasks_per_sandbox: Option<u32>,
     /// Admit by the sum of sandbox sizes rather than by what is really free.
     pub no_overcommit: bool,
+    #[serde(default)]
+    pub gateway: GatewaySettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +101,8 @@ pub struct Spec {
     pub vcpu: u32,
     pub memory_mib: u32,
     pub disk_mib: u32,
+    #[serde(default)]
+    pub network: Network,
 }
 
 /// How long a sandbox may run. The watchdog freezes it at whichever bound comes first.
@@ -87,6 +112,8 @@ pub struct Grant {
     pub until_running_ms: Option<u64>,
     /// The time limit, in Unix milliseconds.
     pub ends_at: Option<i64>,
+    #[serde(default)]
+    pub traffic: TrafficGrant,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -95,6 +122,9 @@ pub enum Reply {
     Hello { version: u32, pid: u32, boundaries: Vec<String> },
     Report(Report),
     Reports(Vec<Report>),
+    NetworkLog(Vec<LogEntry>),
+    /// The certificate, in PEM, that signs what the gateway shows for a secret's hosts.
+    Authority(String),
     Done,
     Failed(Failure),
 }
@@ -113,6 +143,12 @@ pub struct Report {
     pub memory_bytes: u64,
     /// Blocks that the disk holds beyond its template.
     pub disk_bytes: u64,
+    #[serde(default)]
+    pub traffic: Traffic,
+    /// The [`Network::version`] in force. Absent for a live sandbox when a restarted host process has
+    /// lost its secrets and needs [`Request::SetNetwork`].
+    #[serde(default)]
+    pub network_version: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,5 +186,9 @@ pub enum ErrorCode {
     NotFound,
     /// The host lacks the boundary; the message says what to install.
     Unsupported,
+    /// Nothing listens on a tunnel's port.
+    PortClosed,
+    /// A tunnel would pass the sandbox's last traffic grant, or its quota of tunnels.
+    TrafficLimit,
     Failed,
 }
