@@ -1,0 +1,106 @@
+//! File operations.
+
+use stint_core::{Code, Refusal};
+use stint_wire::frame::Frame;
+use stint_wire::guest::{Entry, FileOperation, Reply, Request, User};
+
+use super::Guest;
+use super::call::{Call, Received, in_time};
+use super::failure::{failed, out_of_turn};
+use crate::http::error::Result;
+
+/// The text of all the entries of one listing.
+const MAX_LISTING_BYTES: usize = 16 << 20;
+
+impl Guest {
+    /// For an operation that answers only that it is done.
+    pub async fn change(&self, user: User, operation: FileOperation, body: Option<&[u8]>) -> Result<()> {
+        match self.ask(&Request::File { user, operation }, body).await? {
+            Reply::Done => Ok(()),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    pub async fn stat(&self, path: String) -> Result<Option<Entry>> {
+        match self.ask(&as_sandbox_user(FileOperation::Stat { path }), None).await? {
+            Reply::Entry(entry) => Ok(entry),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// Whether there was anything to remove.
+    pub async fn remove(&self, path: String, recursive: bool) -> Result<bool> {
+        match self.ask(&as_sandbox_user(FileOperation::Remove { path, recursive }), None).await? {
+            Reply::Removed(removed) => Ok(removed),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// For a [`FileOperation::List`] with this `limit`.
+    pub async fn list(&self, operation: FileOperation, limit: u32) -> Result<Vec<Entry>> {
+        let mut call = self.call(&as_sandbox_user(operation), None).await?;
+        in_time(async {
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            loop {
+                match call.reply().await? {
+                    Reply::Entries(more) if entries.len() + more.len() <= limit as usize => {
+                        bytes += more.iter().map(text_bytes).sum::<usize>();
+                        entries.extend(more);
+                    }
+                    Reply::Done => return Ok(entries),
+                    _ => return Err(out_of_turn()),
+                }
+                if bytes > MAX_LISTING_BYTES {
+                    let refusal = Refusal::new(Code::SizeExceeded, "The listing is larger than 16 MiB.");
+                    return Err(refusal.hint("Lower `limit`, or narrow it with `glob`."));
+                }
+            }
+        })
+        .await
+    }
+
+    /// For an operation that answers with content.
+    pub async fn download(&self, user: User, operation: FileOperation) -> Result<Download> {
+        let mut call = self.call(&Request::File { user, operation }, None).await?;
+        let is_digest = |text: &String| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match call.reply().await? {
+            Reply::Content { size, sha256 } if sha256.as_ref().is_none_or(is_digest) => {
+                Ok(Download { call, size, sha256, received: 0 })
+            }
+            _ => Err(out_of_turn()),
+        }
+    }
+}
+
+fn as_sandbox_user(operation: FileOperation) -> Request {
+    Request::File { user: User::Sandbox, operation }
+}
+
+fn text_bytes(entry: &Entry) -> usize {
+    let optional = [&entry.owner, &entry.group, &entry.symlink_target].into_iter().flatten();
+    optional.chain([&entry.name, &entry.path]).map(String::len).sum()
+}
+
+pub struct Download {
+    call: Call,
+    pub size: Option<u64>,
+    pub sha256: Option<String>,
+    received: u64,
+}
+
+impl Download {
+    /// `None` at the end, if that is where the guest said it would be.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let Received::Bulk(Frame::Data(bytes)) = in_time(self.call.receive()).await? else {
+            return Err(out_of_turn());
+        };
+        self.received += bytes.len() as u64;
+        if self
+            .size
+            .is_some_and(|size| if bytes.is_empty() { self.received < size } else { self.received > size })
+        {
+            return Err(failed("sent a file of another size than it announced"));
+        }
+        Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
+    }
+}

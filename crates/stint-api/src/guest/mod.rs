@@ -1,0 +1,37 @@
+//! Typed calls to a sandbox's guest. The guest is untrusted: all that it sends is bounded and checked here.
+
+mod call;
+mod failure;
+mod files;
+mod frames;
+mod output;
+mod processes;
+pub mod text;
+
+use std::sync::Arc;
+
+pub use call::Sender;
+pub use failure::is_the_guests_own;
+pub use files::Download;
+pub use output::{Event, Output};
+use stint_control::Access;
+use stint_core::sandbox::Sandbox;
+
+/// A running sandbox. It counts as being in use while this, or a call made through it, lives.
+#[derive(Clone)]
+pub struct Guest(Arc<Access>);
+
+impl Guest {
+    pub fn new(access: Access) -> Self {
+        Self(Arc::new(access))
+    }
+
+    pub fn sandbox(&self) -> Arc<Sandbox> {
+        self.0.sandbox()
+    }
+
+    /// Counts as a new request: wakes the sandbox if it has paused since.
+    pub async fn touch(&self) -> Result<(), stint_core::Refusal> {
+        self.0.touch().await
+    }
+}

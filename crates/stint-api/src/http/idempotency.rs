@@ -1,0 +1,275 @@
+//! Makes a write that is sent again with its `Idempotency-Key` happen once.
+//!
+//! A write leaves its receipt in one of three ways. A lifecycle call stores it in its own commit, and
+//! says so with [`Receipted`]. A write that must not be repeated even after a crash stores a pending one
+//! ahead, through [`Attempt`]. For any other, the reply is stored here.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, request::Parts};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, body};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+use stint_control::{Caller, Control, Outcome, Receipt};
+use stint_core::{Code, KeyId, Refusal, Timestamp};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use uuid::Uuid;
+
+use super::context::{Admitted, Context};
+use super::error::{Result, internal};
+use super::openapi::{Describe, Draft};
+use crate::Api;
+use crate::routes::sandbox_object::SandboxObject;
+
+const MAX_KEY_BYTES: usize = 128;
+const MAX_STORED_REPLY_BYTES: u64 = 32 << 10;
+
+/// Marks a response whose receipt the control plane has stored.
+#[derive(Clone, Copy)]
+pub struct Receipted;
+
+/// Marks a response that a pending receipt is enough to give again, because the guest keeps a record.
+#[derive(Clone, Copy)]
+pub struct Recoverable;
+
+pub async fn write(
+    api: Api,
+    mut admitted: Admitted,
+    mut parts: Parts,
+    body: Bytes,
+    next: Next,
+) -> Result<Response> {
+    let Some(name) = idempotency_key(&parts)? else {
+        parts.extensions.insert(admitted);
+        return Ok(next.run(Request::from_parts(parts, body.into())).await);
+    };
+    let (control, key, fingerprint) = (api.control, admitted.caller.key.id, fingerprint(&parts, &body));
+    let turn = api.turns.take((key, name.clone())).await;
+    let mut receipt = match control.receipt(key, &name).await? {
+        Some(earlier) if earlier.fingerprint != fingerprint => {
+            return Err(Refusal::new(
+                Code::IdempotencyKeyReused,
+                "This Idempotency-Key was used for another request.",
+            )
+            .hint("Use a new key for each request, and the same one only to retry it."));
+        }
+        Some(earlier) => {
+            if let Some(response) = replay(&control, &admitted.caller, &earlier.outcome).await? {
+                return Ok(mark_replayed(response));
+            }
+            admitted.is_retry = true;
+            earlier
+        }
+        None => Receipt {
+            key,
+            idempotency_key: name,
+            fingerprint,
+            created_at: control.now(),
+            outcome: Outcome::Pending,
+        },
+    };
+    admitted.caller.receipt = Some(receipt.clone());
+    parts.extensions.insert(admitted);
+    let response = next.run(Request::from_parts(parts, body.into())).await;
+    if !response.status().is_success() || response.extensions().get::<Receipted>().is_some() {
+        return Ok(response);
+    }
+
+    let recoverable = response.extensions().get::<Recoverable>().is_some();
+    let (response, stored) = storable(response).await?;
+    receipt.outcome = stored;
+    let keep_pending = recoverable && receipt.outcome == Outcome::TooLarge;
+    let save = async move {
+        // The work is done, so the caller gets its reply even if this fails. The store logs why.
+        let _ = control.save_receipt(receipt).await;
+        drop(turn);
+    };
+    match (recoverable, keep_pending) {
+        (_, true) => {}
+        (true, _) => drop(tokio::spawn(save)),
+        (false, _) => save.await,
+    }
+    Ok(response)
+}
+
+fn idempotency_key(parts: &Parts) -> Result<Option<String>> {
+    let Some(given) = parts.headers.get("idempotency-key") else { return Ok(None) };
+    let key = given.to_str().unwrap_or_default();
+    if key.len() <= MAX_KEY_BYTES
+        && key.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && key.chars().all(|letter| letter.is_ascii_alphanumeric() || "_.:-".contains(letter))
+    {
+        return Ok(Some(key.to_owned()));
+    }
+    let rule = format!("must be 1 to {MAX_KEY_BYTES} of `A-Za-z0-9_.:-`, starting with a letter or digit");
+    Err(Refusal::invalid("Idempotency-Key", rule))
+}
+
+fn fingerprint(parts: &Parts, body: &[u8]) -> String {
+    let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
+    let line = format!("{} {target}\n", parts.method);
+    hex::encode(Sha256::new().chain_update(line).chain_update(body).finalize())
+}
+
+async fn storable(response: Response) -> Result<(Response, Outcome)> {
+    if response.body().size_hint().exact().is_none_or(|size| size > MAX_STORED_REPLY_BYTES) {
+        return Ok((response, Outcome::TooLarge));
+    }
+    let (head, body) = response.into_parts();
+    let bytes = body::to_bytes(body, usize::MAX).await.map_err(internal)?;
+    let outcome =
+        Outcome::Reply { status: head.status.as_u16(), body: String::from_utf8_lossy(&bytes).into_owned() };
+    Ok((Response::from_parts(head, Body::from(bytes)), outcome))
+}
+
+/// `None` if the earlier attempt did not finish.
+async fn replay(control: &Control, caller: &Caller, outcome: &Outcome) -> Result<Option<Response>> {
+    Ok(Some(match outcome {
+        Outcome::Pending => return Ok(None),
+        Outcome::Sandbox { id, reused } => {
+            let sandbox = SandboxObject::from(control.recall(caller, *id).await?);
+            SandboxObject { reused: *reused, replayed: true, ..sandbox }.into_response()
+        }
+        Outcome::Reply { status, body } => {
+            let mut fields: Map<String, Value> = serde_json::from_str(body).map_err(internal)?;
+            fields.insert("replayed".to_owned(), true.into());
+            (StatusCode::from_u16(*status).map_err(internal)?, Json(fields)).into_response()
+        }
+        Outcome::TooLarge => {
+            return Err(Refusal::new(
+                Code::OperationConflict,
+                "This request succeeded, with a reply too large to keep.",
+            )
+            .hint("Read the result from the resource itself."));
+        }
+    }))
+}
+
+fn mark_replayed(mut response: Response) -> Response {
+    response.headers_mut().insert("idempotency-replayed", HeaderValue::from_static("true"));
+    response
+}
+
+/// A write to a guest that names what it makes, so that a retry finds it instead of making another.
+pub struct Attempt {
+    /// The same for every attempt with one idempotency key.
+    pub id: String,
+    /// On a retry, when the first attempt began.
+    pub first_at: Option<Timestamp>,
+}
+
+impl Attempt {
+    /// Returns once the intent is durable.
+    pub async fn begin(cx: &Context) -> Result<Self> {
+        let Some(receipt) = &cx.caller.receipt else {
+            return Ok(Self { id: Uuid::new_v4().to_string(), first_at: None });
+        };
+        let mut receipt = receipt.clone();
+        if !cx.is_retry {
+            // After any wake, or a retry would take the boot that it caused for one that lost the process.
+            receipt.created_at = cx.control.now();
+            cx.control.save_receipt(receipt.clone()).await?;
+        }
+        let Receipt { key, idempotency_key, created_at, .. } = receipt;
+        let digest = Sha256::digest(format!("{key} {idempotency_key} {}", created_at.0));
+        let id = uuid::Builder::from_random_bytes(std::array::from_fn(|index| digest[index])).into_uuid();
+        Ok(Self { id: id.to_string(), first_at: cx.is_retry.then_some(created_at) })
+    }
+
+    /// Leaves the idempotency key unused, after a refusal that did no work.
+    pub async fn withdraw(cx: &Context) -> Result<()> {
+        match &cx.caller.receipt {
+            Some(receipt) if !cx.is_retry => {
+                cx.control.forget_receipt(receipt.key, &receipt.idempotency_key).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The reply to an [`Attempt`].
+pub struct Attempted<T> {
+    pub reply: T,
+    /// The guest knew the attempt's id.
+    pub replayed: bool,
+}
+
+impl<T: IntoResponse> IntoResponse for Attempted<T> {
+    fn into_response(self) -> Response {
+        let response = (axum::Extension(Recoverable), self.reply).into_response();
+        if self.replayed { mark_replayed(response) } else { response }
+    }
+}
+
+impl<T: Describe> Describe for Attempted<T> {
+    fn describe(draft: &mut Draft<'_>) {
+        T::describe(draft);
+    }
+}
+
+type TurnName = (KeyId, String);
+
+/// Lets requests that share an idempotency key run one after another.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<TurnName, Weak<Queue>>>);
+
+struct Queue {
+    lock: Arc<AsyncMutex<()>>,
+    turns: Arc<Turns>,
+    name: TurnName,
+}
+
+struct Turn {
+    _lock: OwnedMutexGuard<()>,
+    _queue: Arc<Queue>,
+}
+
+impl Turns {
+    async fn take(self: &Arc<Self>, name: TurnName) -> Turn {
+        let queue = {
+            let mut queues = self.0.lock();
+            queues.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let queue = Arc::new(Queue { lock: Arc::default(), turns: self.clone(), name: name.clone() });
+                queues.insert(name, Arc::downgrade(&queue));
+                queue
+            })
+        };
+        Turn { _lock: queue.lock.clone().lock_owned().await, _queue: queue }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let mut queues = self.turns.0.lock();
+        // A new queue may have taken the name already.
+        if queues.get(&self.name).is_some_and(|queue| queue.strong_count() == 0) {
+            queues.remove(&self.name);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_name_has_one_turn_at_a_time_and_leaves_nothing() {
+        let (turns, key) = (Arc::<Turns>::default(), KeyId(Uuid::new_v4()));
+        let take = |name: &str| turns.take((key, name.to_owned()));
+        let first = take("a").await;
+        assert!(take("a").now_or_never().is_none());
+        assert!(take("b").now_or_never().is_some());
+        drop(first);
+        assert!(take("a").now_or_never().is_some());
+        assert!(turns.0.lock().is_empty());
+    }
+}

@@ -1,0 +1,51 @@
+//! The routes, one module per subject. Each module's `add` names its handlers.
+
+mod archives;
+mod command;
+mod event_stream;
+mod exec;
+mod file_fields;
+mod files;
+mod output;
+mod process_object;
+mod processes;
+mod sandbox_fields;
+pub mod sandbox_object;
+mod sandboxes;
+mod service;
+mod terminal;
+pub mod unoffered;
+mod uploads;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::http::router::Routes;
+
+pub fn all() -> Routes {
+    let mut routes = Routes::new();
+    archives::add(&mut routes);
+    exec::add(&mut routes);
+    files::add(&mut routes);
+    output::add(&mut routes);
+    processes::add(&mut routes);
+    sandboxes::add(&mut routes);
+    service::add(&mut routes);
+    terminal::add(&mut routes);
+    unoffered::add(&mut routes);
+    uploads::add(&mut routes);
+    routes
+}
+
+/// The reply of a route that has nothing to report.
+#[derive(Serialize, ToSchema)]
+struct Done {
+    ok: bool,
+}
+
+const DONE: axum::Json<Done> = axum::Json(Done { ok: true });
+
+/// For `skip_serializing_if`, on a flag that is either true or absent.
+fn is_false(flag: &bool) -> bool {
+    !flag
+}

@@ -1,0 +1,162 @@
+//! `stint serve`.
+
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stint_api::Port;
+use stint_control::{Config, Control, LocalHost, Store, System};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::data_dir::{DataDir, RESTART_ORDER, URL};
+use super::host_process::{self, Restart};
+use super::settings::{Location, LogFormat, Settings};
+use super::{detach, sandboxes};
+
+#[derive(clap::Args)]
+// A restart appends the address that the first start was given.
+#[command(args_override_self = true)]
+pub struct Serve {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    settings: Settings,
+    /// Have the host process start the server again if it dies
+    #[arg(long)]
+    supervised: bool,
+    /// Run in the background, supervised, and print the URL once it is ready
+    #[arg(long)]
+    detach: bool,
+    #[arg(long, hide = true)]
+    new_session: bool,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        if self.new_session {
+            // This fails only for a process that already leads a group.
+            let _ = rustix::process::setsid();
+        }
+        // All that can be wrong with the settings is found before anything is made.
+        let settings = self.settings.over_file(self.location)?;
+        let (address, tls, capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
+        let mut config = settings.control()?;
+        stint_host::preflight()?;
+
+        let data = DataDir::create(settings.data_dir())?;
+        let lock = data.become_server()?;
+        let runtime = tokio::runtime::Runtime::new()?;
+        let is_tls = tls.is_some();
+        let port = Port::claim(address, tls)?;
+        config.image = stint_image::ensure_base(settings.cache_dir(), &data.path)?;
+        if self.detach {
+            drop((port, lock));
+            return detach::start(&data);
+        }
+
+        start_log(settings.log_format);
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+            .context("cannot raise the limit on open files")?;
+        if !is_tls && !address.ip().is_loopback() {
+            tracing::warn!(
+                "keys cross the network unencrypted, and the SDK refuses that; set tls-cert and tls-key"
+            );
+        }
+        if !self.supervised {
+            data.remove(RESTART_ORDER)?;
+        }
+        let server = Server {
+            host: Arc::new(LocalHost::new(&data.path, capacity)),
+            data,
+            supervised: self.supervised,
+        };
+        let outcome = runtime.block_on(server.run(config, port, is_tls));
+        // What is unfinished is finished by the next server, as after a crash.
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        outcome
+    }
+}
+
+struct Server {
+    data: DataDir,
+    host: Arc<LocalHost>,
+    supervised: bool,
+}
+
+impl Server {
+    async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
+        let Self { data, host, supervised } = self;
+        let store = data.store()?;
+        host_process::ensure(&data, &host, Restart::Always).await?;
+        let boundaries = host.hello().await.context("the host process refuses the settings")?;
+        ensure!(
+            boundaries.contains(&config.boundary),
+            "this machine offers no boundary {:?}, only {}; `stint doctor` says what is missing",
+            config.boundary,
+            boundaries.join(", ")
+        );
+        let control = Control::open(store.clone(), host.clone(), config, Arc::new(System)).await?;
+        let background = tokio::spawn(control.clone().run());
+        let router = stint_api::router(control, host)?;
+
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        if supervised {
+            detach::order_restarts(&data, port.address())?;
+        }
+        let url = url(port.address(), is_tls);
+        let listener = port.open()?;
+        data.publish(URL, format!("{url}\n").as_bytes())?;
+        tracing::info!(%url, data_dir = %data.path.display(), version = env!("CARGO_PKG_VERSION"), "ready");
+
+        let asked_to_end = async {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        tokio::select! {
+            () = listener.serve(router, asked_to_end) => {}
+            // Without it no limit would be kept, so ending is the safer way to fail.
+            ended = background => return ended.context("the control plane's background work failed"),
+        }
+        data.remove(RESTART_ORDER)?;
+        data.remove(URL)?;
+        tracing::info!(
+            "the server has ended, and left {} and the host process running; `{}` pauses sandboxes and ends it",
+            sandboxes(count_active(&store).await?),
+            data.down_command()
+        );
+        Ok(())
+    }
+}
+
+pub async fn count_active(store: &Store) -> Result<usize> {
+    let kept = store.read(|tx| Ok(tx.kept_sandboxes()?)).await?;
+    Ok(kept.iter().filter(|sandbox| sandbox.state.is_active()).count())
+}
+
+/// Where a client on this machine reaches the server.
+fn url(mut address: SocketAddr, is_tls: bool) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    format!("{}://{address}", if is_tls { "https" } else { "http" })
+}
+
+fn start_log(format: Option<LogFormat>) {
+    // Reporting that standard error has closed would write to it, and panic.
+    let log = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr).with_target(false);
+    match format {
+        Some(LogFormat::Json) => log.json().flatten_event(true).init(),
+        Some(LogFormat::Text) | None => log.with_ansi(io::stderr().is_terminal()).init(),
+    }
+}
