@@ -10,3 +10,4 @@ pub mod frame;
 pub mod guest;
 pub mod host;
 pub mod network;
+pub mod storage;
