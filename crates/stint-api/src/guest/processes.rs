@@ -13,9 +13,11 @@ impl Guest {
     /// Also says whether the guest knew the id already. There is output only with [`Spawn::attach`].
     pub async fn spawn(&self, spawn: Spawn, input: &[u8]) -> Result<(Output, bool)> {
         let (id, body) = (spawn.id.clone(), (spawn.input == Input::Body).then_some(input));
+        let attach = spawn.attach;
         let mut call = self.call(&Request::Spawn(spawn), body).await?;
         match call.reply().await? {
             Reply::Started { process, known } if process.id == id => {
+                let process = if attach { one_process(call.reply().await?)? } else { process };
                 Ok((Output::new(call, process, 0), known))
             }
             _ => Err(out_of_turn()),

@@ -56,7 +56,12 @@ impl Tls {
             if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
         })?;
         let key = read_pem("private key", key, PrivateKeyDer::from_pem_slice)?;
-        let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?;
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is light to build")]
+        let provider = rustls::crypto::ring::default_provider();
+        let mut config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?;
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Self(Arc::new(config).into()))
     }
