@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::BytesMut;
-use reqwest::{Method, Response};
+use reqwest::Response;
 use serde::Deserialize;
 
 use crate::transport::MAX_REPLY_BYTES;
@@ -59,16 +59,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) fn of_exec(sandbox: Sandbox, response: Response) -> Self {
-        Self { response: Some(response), ..Self::new(sandbox) }
-    }
-
-    pub(crate) fn of_process(process: &Process, cursor: u64) -> Self {
-        Self { process: Some(process.clone()), cursor, ..Self::new(process.sandbox.clone()) }
-    }
-
-    fn new(sandbox: Sandbox) -> Self {
-        Self { sandbox, process: None, cursor: 0, response: None, unread: BytesMut::new(), failures: 0 }
+    pub(crate) fn new(sandbox: Sandbox, process: Option<Process>, cursor: u64, response: Response) -> Self {
+        Self { sandbox, process, cursor, response: Some(response), unread: BytesMut::new(), failures: 0 }
     }
 
     /// Waits for the next event. Stop at [`Event::Exit`].
@@ -123,8 +115,7 @@ impl Output {
             (Some(response), _) => response,
             (vacant, Some(process)) => {
                 self.unread.clear();
-                let request = process.request(Method::GET, "/output").query(&[("cursor", self.cursor)]);
-                vacant.insert(request.query(&[("follow", true)]).attempt().await?)
+                vacant.insert(process.output_from(self.cursor).attempt().await?)
             }
             (None, None) => return Err(Error::protocol("the stream names no process")),
         };

@@ -103,7 +103,7 @@ impl Sandbox {
     /// Runs a command, and streams all of its output.
     pub async fn exec_stream(&self, command: &Command) -> Result<Output> {
         let request = self.request(Method::POST, ":exec").json(&command.with(json!({"stream": true})));
-        Ok(Output::of_exec(self.clone(), request.open().await?))
+        Ok(Output::new(self.clone(), None, 0, request.open().await?))
     }
 
     /// Starts a background process. Unless the command has `stdin`, its input stays open for writes.
@@ -129,7 +129,7 @@ impl Sandbox {
 
 #[derive(Clone)]
 pub struct Process {
-    pub(crate) sandbox: Sandbox,
+    sandbox: Sandbox,
     id: String,
 }
 
@@ -139,8 +139,16 @@ impl Process {
     }
 
     /// The output from `cursor`, a position in the bytes of both streams together, up to the exit.
-    pub fn follow(&self, cursor: u64) -> Output {
-        Output::of_process(self, cursor)
+    ///
+    /// Once this returns, the process waits for the reader rather than lose output. Until then only its last
+    /// 1 MiB is retained.
+    pub async fn follow(&self, cursor: u64) -> Result<Output> {
+        let response = self.output_from(cursor).open().await?;
+        Ok(Output::new(self.sandbox.clone(), Some(self.clone()), cursor, response))
+    }
+
+    pub(crate) fn output_from(&self, cursor: u64) -> Request {
+        self.request(Method::GET, "/output").query(&[("cursor", cursor)]).query(&[("follow", true)])
     }
 
     /// Writes `data` at `offset` of the input, waiting while the process does not read, and returns the
@@ -174,7 +182,7 @@ impl Process {
         self.request(Method::POST, ":signal").json(&json!({"signal": signal})).read().await.map(drop)
     }
 
-    pub(crate) fn request(&self, method: Method, route: &str) -> Request {
+    fn request(&self, method: Method, route: &str) -> Request {
         self.sandbox.request(method, &format!("/processes/{}{route}", segment(&self.id)))
     }
 }

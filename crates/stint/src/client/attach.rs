@@ -5,13 +5,16 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use stint_client::{Event, Exit, Process, Sandbox};
+use stint_client::{Event, Exit, Output, Process, Sandbox};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::options::Invocation;
 use super::signals::{self, BROKEN_PIPE, INTERRUPT, Signals};
 use crate::output;
 
+/// Holds the command back until a first line of input, which is sent once its output is being followed.
+/// Otherwise a fast command could write more than is retained before anyone reads it.
+const GATE: [&str; 4] = ["/bin/sh", "-c", r#"read -r _ && exec "$@""#, "stint"];
 const TIMED_OUT: u8 = 124;
 const INPUT_CHUNK_BYTES: usize = 1 << 20;
 /// This many interrupts, each soon after the last, kill a command that ignores them.
@@ -21,14 +24,16 @@ const INSISTENT_GAP: Duration = Duration::from_secs(2);
 const PARTING_TIME: Duration = Duration::from_secs(3);
 
 pub async fn attach(sandbox: &Sandbox, invocation: &Invocation, signals: &mut Signals) -> Result<u8> {
-    let command = invocation.command();
-    let process = tokio::select! {
-        biased;
-        process = sandbox.spawn(&command) => process?,
+    let start = async {
+        let process = sandbox.spawn(&invocation.command(&GATE)).await?;
+        anyhow::Ok((process.follow(0).await?, process))
+    };
+    let (events, process) = tokio::select! {
+        started = start => started?,
         signal = signals.next() => return Ok(signal.status()),
     };
     let (outcome, parting_signal) = tokio::select! {
-        shown = show_output(&process) => match shown {
+        shown = show_output(events) => match shown {
             Ok(Some(exit)) => return status(&exit),
             Ok(None) => (Ok(BROKEN_PIPE.status()), "SIGTERM"),
             Err(error) => (Err(error), "SIGTERM"),
@@ -62,9 +67,8 @@ pub async fn deliver(sink: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Resu
 }
 
 /// Returns nothing if the reader of the output went away first.
-async fn show_output(process: &Process) -> Result<Option<Exit>> {
+async fn show_output(mut events: Output) -> Result<Option<Exit>> {
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
-    let mut events = process.follow(0);
     loop {
         let delivered = match events.next().await? {
             Event::Stdout(bytes) => deliver(&mut stdout, &bytes).await?,
@@ -78,14 +82,17 @@ async fn show_output(process: &Process) -> Result<Option<Exit>> {
     }
 }
 
-/// Returns only on failure.
+/// Opens the gate, and then sends standard input. Returns only on failure.
 async fn pass_input(process: &Process, no_stdin: bool) -> Result<Infallible> {
-    let (mut stdin, mut chunk, mut offset) = (tokio::io::stdin(), vec![0; INPUT_CHUNK_BYTES], 0);
+    let (mut stdin, mut chunk) = (tokio::io::stdin(), vec![0; INPUT_CHUNK_BYTES]);
+    let (mut written, mut ended) = (process.write(0, b"\n", no_stdin).await, no_stdin);
     loop {
-        let length =
-            if no_stdin { 0 } else { stdin.read(&mut chunk).await.context("cannot read the input")? };
-        match process.write(offset, &chunk[..length], length == 0).await {
-            Ok(next) if length > 0 => offset = next,
+        match written {
+            Ok(offset) if !ended => {
+                let length = stdin.read(&mut chunk).await.context("cannot read the input")?;
+                ended = length == 0;
+                written = process.write(offset, &chunk[..length], ended).await;
+            }
             Err(error) if error.code() != Some("stdin_closed") => return Err(error.into()),
             // The input has ended, or the command wants no more of it.
             _ => return std::future::pending().await,

@@ -61,8 +61,9 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn command(&self) -> Command {
-        let mut command = Command::argv(&self.argv);
+    /// The command, as arguments of `wrapper`.
+    pub fn command(&self, wrapper: &[&str]) -> Command {
+        let mut command = Command::argv(wrapper.iter().copied().chain(self.argv.iter().map(String::as_str)));
         command.env = self.identity.env.iter().cloned().collect();
         command.user.clone_from(&self.identity.user.name);
         command.cwd.clone_from(&self.cwd);

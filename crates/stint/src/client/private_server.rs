@@ -147,7 +147,7 @@ fn stint(directory: &Path, arguments: &[&str]) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).arg("--data-dir").arg(directory.join(DATA)).stdin(Stdio::null()).process_group(0);
     // These describe the machine's real server.
-    for name in ["STINT_CONFIG", "STINT_TLS_CERT", "STINT_TLS_KEY", "STINT_SUPERVISED", "STINT_DETACH"] {
+    for name in ["STINT_CONFIG", "STINT_TLS_CERT", "STINT_TLS_KEY"] {
         command.env_remove(name);
     }
     Ok(command)
