@@ -9,7 +9,7 @@ use serde::Serialize;
 use stint_image::{MKFS_EXT4, Tool};
 
 use crate::cgroup::placement::{self, Directories};
-use crate::disk::{MKFS_XFS, loop_device};
+use crate::disk::{DEBUGFS, MKFS_XFS, loop_device};
 use crate::error::{Context, HostError, Result};
 
 /// The first kernel whose overlay takes idmapped layers.
@@ -41,6 +41,7 @@ pub fn checks() -> Vec<Check> {
         Check::new("loop devices", loop_devices()),
         Check::new("filesystems", filesystems()),
         Check::new("mkfs.ext4", tool(MKFS_EXT4)),
+        Check::new("debugfs", tool(DEBUGFS)),
         Check::new("mkfs.xfs", tool(MKFS_XFS)),
     ]
 }

@@ -85,10 +85,11 @@ impl Machine {
         cgroup.limit_cpu(spec.vcpu)?;
         cgroup.limit_memory(u64::from(spec.memory_mib) * MIB)?;
         cgroup.limit_tasks(self.admission.tasks_per_sandbox())?;
-        if spec.boot == 1 {
-            self.pool.create(&spec.id, spec.disk_mib)?;
-        }
-        let disk = self.pool.attach(&spec.id)?;
+        let disk = if spec.boot == 1 {
+            self.pool.create(&spec.id, spec.disk_mib)
+        } else {
+            self.pool.attach(&spec.id)
+        }?;
 
         let socket = self.remove_socket(&spec.id)?;
         let listener = UnixListener::bind(&socket).to("listen for the guest")?;

@@ -56,6 +56,7 @@ impl Sandbox {
             cpu_us: self.record.cpu_us,
             memory_bytes: memory.unwrap_or(0),
             disk_bytes: pool.bytes(&self.id),
+            ..Report::default()
         }
     }
 

@@ -85,6 +85,12 @@ pub fn loop_configure(
     check(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE, &raw const config) }).map(drop)
 }
 
+pub fn loop_use_direct_io(device: BorrowedFd) -> io::Result<()> {
+    const LOOP_SET_DIRECT_IO: libc::Ioctl = 0x4C08;
+    // SAFETY: the request takes an integer.
+    check(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_SET_DIRECT_IO, 1_usize) }).map(drop)
+}
+
 pub fn loop_status(device: BorrowedFd) -> io::Result<LoopInfo> {
     const LOOP_GET_STATUS64: libc::Ioctl = 0x4C05;
     let mut info = LoopInfo::new(0, "");
@@ -198,11 +204,20 @@ impl SingleThreaded {
 
     /// Clears the signal mask and every inherited disposition, and has the kernel reap children.
     pub fn reset_signals(&self) {
-        // SAFETY: no handler is installed, and a zeroed set is an empty one.
+        // The kernel's `struct sigaction`. The C library's wrapper skips the signals that it reserves.
+        let default = [0_u64; 4];
+        // SAFETY: no handler is installed, `default` outlives the calls, and a zeroed set is an empty one.
         unsafe {
-            for signal in 1..=libc::SIGRTMAX() {
-                libc::signal(signal, if signal == libc::SIGCHLD { libc::SIG_IGN } else { libc::SIG_DFL });
+            for signal in 1..=64 {
+                libc::syscall(
+                    libc::SYS_rt_sigaction,
+                    signal,
+                    default.as_ptr(),
+                    ptr::null::<c_void>(),
+                    8_usize,
+                );
             }
+            libc::signal(libc::SIGCHLD, libc::SIG_IGN);
             libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), ptr::null_mut());
         }
     }

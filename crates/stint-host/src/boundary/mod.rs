@@ -9,7 +9,7 @@ use std::sync::Arc;
 use stint_wire::host::Spec;
 
 use crate::cgroup::Cgroup;
-use crate::disk::loop_device::LoopDevice;
+use crate::disk::{Disk, Filesystem};
 use crate::error::Result;
 
 /// What the host has made ready for one boot.
@@ -17,7 +17,7 @@ pub struct Plan<'a> {
     pub spec: &'a Spec,
     /// Every process of the sandbox must be in here.
     pub cgroup: &'a Cgroup,
-    pub disk: LoopDevice,
+    pub disk: Disk,
     /// The guest takes calls on this.
     pub listener: UnixListener,
 }
@@ -27,7 +27,7 @@ pub struct Instance {
     pub pid: i32,
     pub pidfd: Arc<OwnedFd>,
     /// The disk's filesystem, if this host process mounted it.
-    pub filesystem: Option<OwnedFd>,
+    pub filesystem: Option<Arc<Filesystem>>,
     /// Whatever else must stay open until [`Boundary::release`].
     pub held: Option<OwnedFd>,
 }

@@ -23,7 +23,7 @@ pub enum Access {
 pub struct LoopDevice {
     pub number: u32,
     /// Keeps the device attached until a mount does.
-    _node: File,
+    node: File,
 }
 
 impl LoopDevice {
@@ -39,7 +39,7 @@ impl LoopDevice {
             let number = find_free()?;
             let attached = File::options().read(true).write(true).open(node(number)).and_then(|device| {
                 sys::loop_configure(device.as_fd(), file.as_fd(), BLOCK_BYTES, LoopInfo::new(flags, label))?;
-                Ok(Self { number, _node: device })
+                Ok(Self { number, node: device })
             });
             match attached {
                 // Another caller was offered the same device.
@@ -62,8 +62,12 @@ impl LoopDevice {
                 .filter(|it| it.contains(&*name))?;
             let device = File::open(node(number)).ok()?;
             let info = sys::loop_status(device.as_fd()).ok()?;
-            ((info.device, info.inode, info.label) == wanted).then_some(Self { number, _node: device })
+            ((info.device, info.inode, info.label) == wanted).then_some(Self { number, node: device })
         }))
+    }
+
+    pub fn use_direct_io(&self) -> std::io::Result<()> {
+        sys::loop_use_direct_io(self.node.as_fd())
     }
 
     pub fn path(&self) -> String {

@@ -3,10 +3,12 @@
 //! Every loop device clears itself and every mount is detached, so each lasts exactly as long as
 //! something uses it.
 
+mod filesystem;
 pub mod loop_device;
 pub mod mount;
 mod pool;
 
-pub use pool::{MKFS_XFS, Pool, Space};
+pub use filesystem::{Disk, Filesystem};
+pub use pool::{DEBUGFS, MKFS_XFS, Pool, Space};
 
 pub const MIB: u64 = 1 << 20;

@@ -2,27 +2,32 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
+use std::num::NonZero;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use rustix::fs::{AtFlags, Mode, OFlags, XattrFlags};
+use rustix::fs::{Advice, AtFlags, Mode, OFlags, SeekFrom, XattrFlags};
 use rustix::mount::MountAttrFlags;
-use stint_image::{MKFS_EXT4, Tool};
+use stint_image::{MKFS_EXT4, Tool, ToolError};
 
 use super::loop_device::{Access, LoopDevice};
-use super::{MIB, mount};
+use super::{Disk, MIB, mount};
 use crate::data_dir::{self, DataDir, path_of};
 use crate::error::{Context, HostError, Result, unless_absent};
 use crate::record::{self, Record};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
 pub const MKFS_XFS: Tool = Tool { program: "mkfs.xfs", package: "xfsprogs" };
+pub const DEBUGFS: Tool = Tool { program: "debugfs", package: "e2fsprogs" };
 
 /// These names carry the version of the layout and of a disk's format.
 const DISKS: &str = "disks-v1";
 const TEMPLATES: &str = "templates-v1";
+/// Listed in full, so that a disk's format does not depend on the machine's defaults.
+const DISK_FEATURES: &str = "none,64bit,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,\
+                             has_journal,huge_file,large_file,metadata_csum,sparse_super,sparse_super2";
 
 const SMALLEST_POOL: u64 = 1024 * MIB;
 /// Half of the largest file that ext4 allows.
@@ -62,7 +67,7 @@ impl Pool {
         let device = wait::until("the disk pool to be released", RELEASE_TIMEOUT, || {
             let file = File::options().read(true).write(true).open(&path).to_path("open", &path)?;
             if data_dir::try_lock(&file).to_path("lock", &path)? {
-                LoopDevice::attach(&file, Access::Buffered, &data.name).map(Some)
+                LoopDevice::attach(&file, Access::Direct, &data.name).map(Some)
             } else {
                 LoopDevice::find(&path, &data.name)
             }
@@ -90,16 +95,19 @@ impl Pool {
             .collect()
     }
 
-    pub fn create(&self, id: &str, mib: u32) -> Result<()> {
+    pub fn create(&self, id: &str, mib: u32) -> Result<Disk> {
         let template = self.template(mib)?;
-        let disk = self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?;
-        let cloned = rustix::fs::ioctl_ficlone(&disk, &template).to("clone the disk template");
-        cloned.or_else(|error| self.remove(id).and(Err(error)))
+        let file = self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?;
+        file.lock().to("lock the disk")?;
+        rustix::fs::ioctl_ficlone(&file, &template).to("clone the disk template")?;
+        read_ahead(&file, &template);
+        Ok(Disk { device: LoopDevice::attach(&file, Access::Buffered, &self.label)?, file, new: true })
     }
 
     /// Puts a disk on a loop device, once the device that last had it has let go.
-    pub fn attach(&self, id: &str) -> Result<LoopDevice> {
-        LoopDevice::attach(&self.lock(id)?, Access::Direct, &self.label)
+    pub fn attach(&self, id: &str) -> Result<Disk> {
+        let file = self.lock(id)?;
+        Ok(Disk { device: LoopDevice::attach(&file, Access::Direct, &self.label)?, file, new: false })
     }
 
     /// Waits until a disk is unmounted, and makes it durable.
@@ -194,12 +202,23 @@ impl Pool {
     }
 }
 
+/// Fetches a new disk's few blocks in one go. Mounting would wait for each in turn.
+fn read_ahead(disk: &File, template: &File) {
+    let mut end = 0;
+    while let Ok(start) = rustix::fs::seek(template, SeekFrom::Data(end))
+        && let Ok(hole) = rustix::fs::seek(template, SeekFrom::Hole(start))
+        && rustix::fs::fadvise(disk, start, NonZero::new(hole - start), Advice::WillNeed).is_ok()
+    {
+        end = hole;
+    }
+}
+
 /// As large as the filesystem that holds it, so that only real free space limits it.
 fn format_pool(data: &DataDir, path: &Path) -> Result<()> {
     let host = rustix::fs::statvfs(&data.path).to("measure the data directory")?;
     let size = (host.f_blocks * host.f_frsize).clamp(SMALLEST_POOL, LARGEST_POOL) / MIB * MIB;
     let options = "-q -f -m reflink=1 -s size=4096 -d cowextsize=1 -l size=64m";
-    format(MKFS_XFS, options, size, &path.with_extension("xfs.draft"), path)
+    format(size, &path.with_extension("xfs.draft"), path, |draft| MKFS_XFS.run(&words(options), Some(draft)))
 }
 
 fn format_disk(directory: &Path, mib: u32, path: &Path) -> Result<()> {
@@ -209,23 +228,37 @@ fn format_disk(directory: &Path, mib: u32, path: &Path) -> Result<()> {
         made.and_then(|()| fs::set_permissions(&layer, Permissions::from_mode(0o755)))
             .to("lay out a disk")?;
     }
-    // Few, adjacent metadata blocks make a template of few extents, which is quick to clone.
+    // Packed metadata makes a template of few extents, which is quick to clone. The first allocation
+    // reads the bitmaps of eight flex groups, so those are small.
     let options = format!(
-        "-q -F -b 4096 -I 256 -i 16384 -m 0 -G 4096 -J size={} -O sparse_super2,^resize_inode \
+        "-q -F -b 4096 -I 256 -i 16384 -m 0 -G 2 -J size={} -O {DISK_FEATURES} \
          -E lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1 -d {}",
         (mib / 256).clamp(4, 32),
         contents.display(),
     );
-    format(MKFS_EXT4, &options, u64::from(mib) * MIB, &directory.join("draft"), path)
+    format(u64::from(mib) * MIB, &directory.join("draft"), path, |draft| {
+        MKFS_EXT4.run(&words(&options), Some(draft))?;
+        // A first mount's own note of this may not reach the hardware, and without it a journal is ignored.
+        DEBUGFS.run(&["-w", "-R", "feature needs_recovery"], Some(draft))
+    })
+}
+
+fn words(options: &str) -> Vec<&str> {
+    options.split(' ').collect()
 }
 
 /// Makes a filesystem in `draft`, and names it `path` once it is whole and durable.
-fn format(mkfs: Tool, options: &str, size: u64, draft: &Path, path: &Path) -> Result<()> {
+fn format(
+    size: u64,
+    draft: &Path,
+    path: &Path,
+    mkfs: impl Fn(&Path) -> Result<String, ToolError>,
+) -> Result<()> {
     // A killed host's mkfs may still be writing to the old draft.
     unless_absent(fs::remove_file(draft)).to_path("remove", draft)?;
     let file = File::create_new(draft).to_path("create", draft)?;
     file.set_len(size).to_path("size", draft)?;
-    mkfs.run(&options.split(' ').collect::<Vec<_>>(), Some(&path_of(&file)))?;
+    mkfs(&path_of(&file))?;
     file.sync_all().and_then(|()| fs::rename(draft, path)).to_path("save", path)?;
     File::open(path.with_file_name(".")).and_then(|directory| directory.sync_all()).to_path("save", path)
 }

@@ -1,15 +1,17 @@
-//! Messages between the host process and a launcher: one packet of JSON, with descriptors.
+//! Messages from the host process to a launcher and its children: one packet of JSON, with descriptors.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, sockopt,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::machine::BOOT_TIMEOUT;
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(16));
 const PACKET_BYTES: usize = 1024;
@@ -29,28 +31,34 @@ pub type Answer = Result<i32, String>;
 pub struct Parts<'a> {
     pub cgroup: BorrowedFd<'a>,
     pub image: BorrowedFd<'a>,
-    pub disk: BorrowedFd<'a>,
     pub guest: BorrowedFd<'a>,
     pub listener: BorrowedFd<'a>,
     pub oom_counter: BorrowedFd<'a>,
-    /// The child writes here why it could not become the guest.
-    pub failure: BorrowedFd<'a>,
+    /// The child reads its mounted disk from here, and writes why it could not become the guest.
+    pub host: BorrowedFd<'a>,
     pub v1_entrances: Vec<BorrowedFd<'a>>,
 }
 
 impl<'a> Parts<'a> {
     pub fn into_list(self) -> Vec<BorrowedFd<'a>> {
-        let Self { cgroup, image, disk, guest, listener, oom_counter, failure, v1_entrances } = self;
-        [cgroup, image, disk, guest, listener, oom_counter, failure].into_iter().chain(v1_entrances).collect()
+        let Self { cgroup, image, guest, listener, oom_counter, host, v1_entrances } = self;
+        [cgroup, image, guest, listener, oom_counter, host].into_iter().chain(v1_entrances).collect()
     }
 
     pub fn from_list(list: &'a [OwnedFd]) -> Option<Self> {
         let (fixed, rest) = list.split_first_chunk()?;
-        let [cgroup, image, disk, guest, listener, oom_counter, failure] =
-            fixed.each_ref().map(OwnedFd::as_fd);
+        let [cgroup, image, guest, listener, oom_counter, host] = fixed.each_ref().map(OwnedFd::as_fd);
         let v1_entrances = rest.iter().map(OwnedFd::as_fd).collect();
-        Some(Self { cgroup, image, disk, guest, listener, oom_counter, failure, v1_entrances })
+        Some(Self { cgroup, image, guest, listener, oom_counter, host, v1_entrances })
     }
+}
+
+/// Reads of the first end give up after [`BOOT_TIMEOUT`].
+pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) =
+        rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_timeout(&ours, sockopt::Timeout::Recv, Some(BOOT_TIMEOUT))?;
+    Ok((ours, theirs))
 }
 
 pub fn send(socket: impl AsFd, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
@@ -64,6 +72,7 @@ pub fn send(socket: impl AsFd, message: &impl Serialize, descriptors: &[Borrowed
     Ok(())
 }
 
+/// A closed socket is `UnexpectedEof`.
 pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);

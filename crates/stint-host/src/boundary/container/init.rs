@@ -16,7 +16,7 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType};
 use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD};
 
-use super::channel::{Order, Parts};
+use super::channel::{self, Order, Parts};
 use super::{IDS_PER_SANDBOX, root};
 use crate::error::{Context, Result};
 use crate::sys::{self, SingleThreaded};
@@ -55,7 +55,9 @@ pub fn become_guest(
     rustix::process::setsid().to("start a session")?;
     rustix::system::sethostname(HOSTNAME).to("set the host name")?;
 
-    root::enter(order, parts, users)?;
+    let ((), disk) = channel::receive(parts.host).to("receive the disk")?;
+    let disk = disk.first().ok_or(io::ErrorKind::InvalidData).to("receive the disk")?;
+    root::enter(order, parts.image, disk.as_fd(), users)?;
     configure_network(order.first_id).to("configure the network")?;
     root::mask_proc()?;
     let null = File::options().read(true).write(true).open("/dev/null").to("open /dev/null")?;

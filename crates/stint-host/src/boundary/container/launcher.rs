@@ -2,13 +2,12 @@
 //!
 //! Forking from here costs the same however many sandboxes, descriptors and threads the host process has.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, Uid};
 use rustix::thread::CapabilitiesSecureBits;
 
@@ -30,9 +29,7 @@ pub struct Launcher {
 
 impl Launcher {
     pub(super) fn spawn() -> Result<Self> {
-        let (socket, theirs) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-                .to("make a socket pair")?;
+        let (socket, theirs) = channel::pair().to("make a socket pair")?;
         let mut command = Command::new("/proc/self/exe");
         let process =
             command.arg0("stint").arg(COMMAND).env_clear().stdin(theirs).spawn().to("start a launcher")?;
@@ -43,8 +40,12 @@ impl Launcher {
         matches!(self.process.try_wait(), Ok(None)).then_some(self)
     }
 
-    pub(super) fn launch(&self, order: &Order, parts: Parts) -> Result<(i32, OwnedFd)> {
-        channel::send(&self.socket, order, &parts.into_list()).to("reach the launcher")?;
+    pub(super) fn order(&self, order: &Order, parts: Parts) -> Result<()> {
+        channel::send(&self.socket, order, &parts.into_list()).to("reach the launcher")
+    }
+
+    /// The pid of the child that was ordered, and a pidfd.
+    pub(super) fn answer(&self) -> Result<(i32, OwnedFd)> {
         let (answer, mut descriptors): (Answer, _) =
             channel::receive(&self.socket).to("hear from the launcher")?;
         let pid = answer.map_err(HostError::Failed)?;
@@ -75,9 +76,9 @@ pub fn run() -> Result<()> {
             user_namespace(&process, &proc, order.first_id).to("make a user namespace").and_then(|users| {
                 let child = || {
                     // Above the descriptors that `exec` replaces.
-                    let Ok(failure) = rustix::io::fcntl_dupfd_cloexec(parts.failure, 16) else { return };
+                    let Ok(host) = rustix::io::fcntl_dupfd_cloexec(parts.host, 16) else { return };
                     let Err(error) = init::become_guest(&process, &order, &parts, users.as_fd(), &filter);
-                    let _ = std::fs::File::from(failure).write_all(error.explain().as_bytes());
+                    let _ = channel::send(host, &error.explain(), &[]);
                 };
                 process
                     .fork_into(parts.cgroup, libc::CLONE_NEWNS | libc::CLONE_NEWPID, child)

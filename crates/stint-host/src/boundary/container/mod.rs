@@ -12,10 +12,9 @@ mod syscalls;
 
 use std::collections::HashMap;
 use std::fs::{File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use channel::Order;
@@ -29,10 +28,8 @@ use super::{Boundary, Fate, Instance, Plan};
 use crate::cgroup::Cgroup;
 use crate::data_dir::DataDir;
 use crate::disk::loop_device::{Access, LoopDevice};
-use crate::disk::{MIB, mount};
+use crate::disk::{Filesystem, MIB, mount};
 use crate::error::{Context, HostError, Result};
-use crate::machine::BOOT_TIMEOUT;
-use crate::sys;
 
 pub const NAME: &str = "container";
 
@@ -42,9 +39,6 @@ const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stint-guest"));
 const FIRST_HOST_ID: u32 = 0x6000_0000;
 const END_OF_HOST_IDS: u32 = 0x7FFE_0000;
 const IDS_PER_SANDBOX: u32 = 1 << 16;
-
-/// A discarded disk that holds more than this is shut down rather than written out.
-const WORTH_SHUTTING_DOWN: u64 = 8 * MIB;
 
 pub struct Container {
     data: Arc<DataDir>,
@@ -104,37 +98,45 @@ impl Boundary for Container {
 
     fn start(&self, Plan { spec, cgroup, disk, listener }: Plan) -> Result<Instance> {
         let order = Order {
-            first_id: first_host_id(disk.number)?,
+            first_id: first_host_id(disk.device.number)?,
             machine_id: hex::encode(&Sha256::digest(&spec.id)[..16]),
             shared_memory_bytes: u64::from(spec.memory_mib) * MIB / 2,
         };
         let image = self.mount_image(&spec.image)?;
-        let filesystem = mount_disk(&disk, spec.boot == 1).to("mount the disk")?;
-        let (mut failure, failure_writer) = UnixStream::pair().to("make a socket pair")?;
+        let (child, childs_end) = channel::pair().to("make a socket pair")?;
         let (unified, oom_counter) = (cgroup.open_unified()?, cgroup.open_oom_counter()?);
         let entrances = cgroup.open_v1_entrances()?;
         let parts = channel::Parts {
             cgroup: unified.as_fd(),
             image: image.as_fd(),
-            disk: filesystem.as_fd(),
             guest: self.guest.as_fd(),
             listener: listener.as_fd(),
             oom_counter: oom_counter.as_fd(),
-            failure: failure_writer.as_fd(),
+            host: childs_end.as_fd(),
             v1_entrances: entrances.iter().map(File::as_fd).collect(),
         };
         let launcher = self.launcher()?;
-        let (pid, pidfd) = launcher.launch(&order, parts)?;
+        launcher.order(&order, parts)?;
+        drop(childs_end);
+
+        // The child makes its namespaces meanwhile. If it has failed, it says why below.
+        let filesystem = Filesystem::mount(disk).to("mount the disk")?;
+        let _ = channel::send(&child, &(), &[filesystem.root.as_fd()]);
+        let (pid, pidfd) = launcher.answer()?;
         self.idle_launchers.lock().push(launcher);
-        drop(failure_writer);
 
         // The child's end closes unwritten when it becomes the guest.
-        let mut message = String::new();
-        let heard =
-            failure.set_read_timeout(Some(BOOT_TIMEOUT)).and_then(|()| failure.read_to_string(&mut message));
-        match heard.to("wait for the sandbox to be set up")? {
-            0 => Ok(Instance { pid, pidfd: pidfd.into(), filesystem: Some(filesystem), held: None }),
-            _ => Err(HostError::Failed(message)),
+        // One that left its disk unread resets the connection first.
+        let heard = channel::receive(&child).or_else(|error| match error.kind() {
+            io::ErrorKind::ConnectionReset => channel::receive(&child),
+            _ => Err(error),
+        });
+        match heard {
+            Ok((failure, _)) => Err(HostError::Failed(failure)),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Ok(Instance { pid, pidfd: pidfd.into(), filesystem: Some(filesystem), held: None })
+            }
+            Err(error) => Err(error).to("wait for the sandbox to be set up"),
         }
     }
 
@@ -155,7 +157,7 @@ impl Boundary for Container {
 
     fn release(&self, instance: Instance, fate: Fate) {
         if let (Fate::Discard, Some(filesystem)) = (fate, &instance.filesystem)
-            && let Err(error) = skip_flush(filesystem)
+            && let Err(error) = filesystem.skip_flush()
         {
             tracing::debug!(%error, "a discarded disk is flushed after all");
         }
@@ -184,28 +186,6 @@ fn guest_program() -> io::Result<File> {
         SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
     )?;
     Ok(file)
-}
-
-fn mount_disk(disk: &LoopDevice, empty: bool) -> io::Result<OwnedFd> {
-    // An empty disk has nothing to lose, so the mount's own writes need not reach the hardware.
-    let barrier = if empty { "nobarrier" } else { "barrier" };
-    let options = format!("source={},{barrier},discard,noinit_itable,no_prefetch_block_bitmaps", disk.path());
-    let filesystem = mount::detached("ext4", &options, MountAttrFlags::empty())?;
-    if empty {
-        mount::change_options(&filesystem, "barrier")?;
-    }
-    Ok(filesystem)
-}
-
-fn skip_flush(filesystem: &OwnedFd) -> io::Result<()> {
-    let space = rustix::fs::fstatvfs(filesystem)?;
-    // A shutdown writes an alert to the kernel's log, so it is kept for when it saves real work.
-    if (space.f_blocks - space.f_bfree) * space.f_frsize > WORTH_SHUTTING_DOWN {
-        let root = rustix::fs::openat(filesystem, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        sys::ext4_shut_down(root.as_fd())
-    } else {
-        mount::change_options(filesystem, "nobarrier")
-    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use rustix::mount::{
     MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 
-use super::channel::{Order, Parts};
+use super::channel::Order;
 use crate::disk::mount::{self, detached};
 use crate::error::{Context, Result, unless_absent};
 use crate::sys;
@@ -92,8 +92,8 @@ fn hardware_facts() -> Vec<(PathBuf, Vec<u8>)> {
 }
 
 /// Makes the sandbox's overlay the root, with `/dev`, `/sys` and `/proc`.
-pub fn enter(order: &Order, parts: &Parts, users: BorrowedFd) -> Result<()> {
-    for (layer, path) in [(parts.image, "/image"), (parts.disk, "/disk")] {
+pub fn enter(order: &Order, image: BorrowedFd, disk: BorrowedFd, users: BorrowedFd) -> Result<()> {
+    for (layer, path) in [(image, "/image"), (disk, "/disk")] {
         sys::map_mount_ids(layer, users)
             .and_then(|()| attach(layer, path))
             .to_path("map the owners of", path)?;
