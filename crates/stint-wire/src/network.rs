@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// In every guest: the image's root certificates and the gateway's own, which secrets need. Read-only.
-pub const CA_BUNDLE_PATH: &str = "/run/stint/ca-bundle.crt";
+/// In every guest: the host's root certificates and the gateway's own, which secrets need. Read-only.
+pub const CA_BUNDLE_PATH: &str = "/dev/stint/ca-bundle.crt";
 /// The variables to set to [`CA_BUNDLE_PATH`] in a sandbox that has secrets.
 pub const CA_BUNDLE_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
