@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use stint_wire::host::{Capacity, Spec};
@@ -22,6 +23,7 @@ pub struct Admission {
     machine_tasks: u64,
     settings: Mutex<Capacity>,
     sizes: Mutex<HashMap<String, Size>>,
+    available_memory: Mutex<Option<(Instant, u64)>>,
     disk_is_short: AtomicBool,
 }
 
@@ -45,6 +47,7 @@ impl Admission {
             machine_tasks: tasks / 2,
             settings: Mutex::default(),
             sizes: Mutex::default(),
+            available_memory: Mutex::default(),
             disk_is_short: AtomicBool::new(false),
         })
     }
@@ -66,7 +69,7 @@ impl Admission {
         let memory_cap = self.memory_cap(&settings);
         let unused = memory_cap.saturating_sub(parent.memory_bytes()?);
         if unused < MEMORY_TO_START && unused + parent.reclaimable_bytes()? < MEMORY_TO_START
-            || read_number("/proc/meminfo", "MemAvailable:")? * 1024 < 4 * MEMORY_TO_START
+            || self.available_memory()? < 4 * MEMORY_TO_START
         {
             return Err(no_capacity("the host has no memory free", "total-memory-mib"));
         }
@@ -121,6 +124,18 @@ impl Admission {
         let room = under_cap.min(usable(pool.space()?)).saturating_sub(parent.unwritten_bytes()?);
         self.disk_is_short.store(room == 0, Ordering::Relaxed);
         Ok(room)
+    }
+
+    /// Measuring visits every block device, so a burst of boots shares one measurement.
+    fn available_memory(&self) -> Result<u64> {
+        let mut last = self.available_memory.lock();
+        let fresh = last.filter(|(at, _)| at.elapsed() < Duration::from_millis(100));
+        let (at, bytes) = match fresh {
+            Some(measurement) => measurement,
+            None => (Instant::now(), read_number("/proc/meminfo", "MemAvailable:")? * 1024),
+        };
+        *last = Some((at, bytes));
+        Ok(bytes)
     }
 
     fn memory_cap(&self, settings: &Capacity) -> u64 {

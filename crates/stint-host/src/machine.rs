@@ -14,7 +14,7 @@ use stint_wire::host::{Spec, guest_socket};
 use crate::boundary::container::Container;
 use crate::boundary::{Boundary, Fate, Instance, Plan};
 use crate::capacity::Admission;
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Meters};
 use crate::data_dir::DataDir;
 use crate::disk::{MIB, Pool};
 use crate::error::{self, Context, HostError, Result, unless_absent};
@@ -37,6 +37,7 @@ pub struct Machine {
 pub struct Running {
     pub boundary: Arc<dyn Boundary>,
     pub cgroup: Cgroup,
+    pub meters: Meters,
     pub instance: Instance,
 }
 
@@ -108,17 +109,18 @@ impl Machine {
         }
 
         record.pid = Some(instance.pid);
-        record.boot_cpu_us = cgroup.cpu_us()?;
+        let meters = cgroup.open_meters()?;
+        record.boot_cpu_us = meters.cpu_us().to("read the sandbox's CPU time")?;
         if spec.boot > 1 {
             // So that, after a reboot, the disk does not tell of the boot before this one.
             self.pool.save_record(&spec.id, &record)?;
         }
-        Ok((Running { boundary, cgroup, instance }, record))
+        Ok((Running { boundary, cgroup, meters, instance }, record))
     }
 
     /// Clears away a sandbox that has been told to stop. A kept disk is durable afterwards.
     pub fn tear_down(&self, id: &str, running: Option<Running>, record: &Record, fate: Fate) -> Result<()> {
-        if let Some(Running { boundary, cgroup, instance }) = running {
+        if let Some(Running { boundary, cgroup, instance, .. }) = running {
             let mut ended = [PollFd::new(&instance.pidfd, PollFlags::IN)];
             if rustix::event::poll(&mut ended, Some(&PROMPT_END)) != Ok(1) {
                 cgroup.hasten_end()?;

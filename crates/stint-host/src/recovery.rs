@@ -43,7 +43,8 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
         match instance {
             Some(instance) => {
                 let boundary = machine.boundary(&record.boundary)?;
-                watchdog::guard(host, &mut sandbox, Running { boundary, cgroup, instance });
+                let meters = cgroup.open_meters()?;
+                watchdog::guard(host, &mut sandbox, Running { boundary, cgroup, meters, instance });
             }
             None => host.clean_up(&mut sandbox, None, None),
         }

@@ -47,7 +47,7 @@ impl Sandbox {
 
     pub fn report(&mut self, pool: &Pool) -> Report {
         self.read_cpu();
-        let memory = self.live.as_ref().and_then(|live| live.running.cgroup.memory_bytes().ok());
+        let memory = self.live.as_ref().and_then(|live| live.running.meters.memory_bytes().ok());
         Report {
             id: self.id.clone(),
             boot: self.record.boot,
@@ -120,7 +120,7 @@ impl Sandbox {
     }
 
     fn read_cpu(&mut self) {
-        if let Some(total) = self.live.as_ref().and_then(|live| live.running.cgroup.cpu_us().ok()) {
+        if let Some(total) = self.live.as_ref().and_then(|live| live.running.meters.cpu_us().ok()) {
             self.record.count_cpu(total);
         }
     }

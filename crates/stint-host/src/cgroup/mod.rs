@@ -5,7 +5,8 @@
 pub mod placement;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use placement::Directories;
@@ -17,6 +18,7 @@ use crate::record::{self, Record};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
 const SANDBOX_PREFIX: &str = "sandbox-";
+const CPU_USAGE: &str = "usage_usec ";
 const CPU_PERIOD_US: u64 = 100_000;
 /// On the parent: the monotonic time up to which running time has been reported.
 const REPORTED_ATTRIBUTE: &str = "trusted.stint.reported_us";
@@ -25,6 +27,22 @@ const REPORTED_ATTRIBUTE: &str = "trusted.stint.reported_us";
 pub struct Cgroup {
     directories: Directories,
     hybrid: bool,
+}
+
+/// A cgroup's counters, kept open because opening one costs several times more than reading it.
+pub struct Meters {
+    cpu: File,
+    memory: File,
+}
+
+impl Meters {
+    pub fn cpu_us(&self) -> io::Result<u64> {
+        read_open_number(&self.cpu, CPU_USAGE)
+    }
+
+    pub fn memory_bytes(&self) -> io::Result<u64> {
+        read_open_number(&self.memory, "")
+    }
 }
 
 impl Cgroup {
@@ -163,16 +181,21 @@ impl Cgroup {
     }
 
     pub fn cpu_us(&self) -> Result<u64> {
-        read_number(self.unified("cpu.stat"), "usage_usec ")
+        read_number(self.unified("cpu.stat"), CPU_USAGE)
     }
 
     pub fn tasks(&self) -> Result<u64> {
         read_number(self.directories.pids.join("pids.current"), "")
     }
 
+    pub fn open_meters(&self) -> Result<Meters> {
+        let open = |path: PathBuf| File::open(&path).to_path("open", &path);
+        Ok(Meters { cpu: open(self.unified("cpu.stat"))?, memory: open(self.memory_usage_file())? })
+    }
+
     /// Cached files included.
     pub fn memory_bytes(&self) -> Result<u64> {
-        read_number(self.memory(self.pick("memory.usage_in_bytes", "memory.current")), "")
+        read_number(self.memory_usage_file(), "")
     }
 
     /// Cached files, which the kernel can drop.
@@ -241,6 +264,10 @@ impl Cgroup {
         if self.hybrid { v1 } else { v2 }
     }
 
+    fn memory_usage_file(&self) -> PathBuf {
+        self.memory(self.pick("memory.usage_in_bytes", "memory.current"))
+    }
+
     fn cpu_quota_file(&self) -> PathBuf {
         self.directories.cpu.join(self.pick("cpu.cfs_quota_us", "cpu.max"))
     }
@@ -272,10 +299,14 @@ fn lowest_above(directory: &Path, file: &str) -> Option<u64> {
 
 /// The number after `label` near the start of a kernel file, in one read.
 pub fn read_number(path: impl AsRef<Path>, label: &str) -> Result<u64> {
+    File::open(&path).and_then(|file| read_open_number(&file, label)).to_path("read", path)
+}
+
+fn read_open_number(file: &File, label: &str) -> io::Result<u64> {
     let mut buffer = [0; 256];
-    let length = File::open(&path).and_then(|mut file| file.read(&mut buffer)).to_path("read", &path)?;
+    let length = file.read_at(&mut buffer, 0)?;
     let number = str::from_utf8(&buffer[..length]).ok().and_then(|text| number_after(text, label));
-    number.ok_or(io::ErrorKind::InvalidData).to_path("find a number in", path)
+    Ok(number.ok_or(io::ErrorKind::InvalidData)?)
 }
 
 fn number_after(text: &str, label: &str) -> Option<u64> {

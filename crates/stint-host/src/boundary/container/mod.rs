@@ -21,7 +21,7 @@ use channel::Order;
 use launcher::Launcher;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
-use rustix::mount::MountAttrFlags;
+use rustix::mount::{MountAttrFlags, OpenTreeFlags};
 use sha2::{Digest, Sha256};
 
 use super::{Boundary, Fate, Instance, Plan};
@@ -80,9 +80,11 @@ impl Container {
             };
             images.insert(id.to_owned(), (device.path(), mount(&device.path())?));
         }
-        let device = images[id].0.clone();
-        drop(images);
-        mount(&device)
+        let (device, kept) = &images[id];
+        // Mounting searches all ext4 filesystems. Cloning does not, but needs Linux 6.15.
+        let clone =
+            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+        rustix::mount::open_tree(kept, "", clone).or_else(|_| mount(device))
     }
 
     fn launcher(&self) -> Result<Launcher> {
