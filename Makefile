@@ -1,0 +1,60 @@
+# Every target does its own set-up. Compiling is done as you; only what needs root goes through sudo.
+
+DATA_DIR ?= /var/lib/stint
+LISTEN ?= 127.0.0.1:7420
+# The build that the black-box tests run: release, or debug, which compiles sooner.
+PROFILE ?= release
+
+export PATH := $(PATH):$(HOME)/.cargo/bin
+export STINT_BIN = $(CURDIR)/target/$(PROFILE)/stint
+
+CARGO_BUILD = cargo build --locked --target-dir target
+CARGO_BUILD_TESTED = $(CARGO_BUILD) --profile $(PROFILE:debug=dev)
+# -B keeps root's files out of the checkout.
+PYTHON_AS_ROOT = scripts/as-root .venv/bin/python -B
+
+.PHONY: build run test lint test-rust test-black-box humaneval bench
+.NOTPARALLEL:
+
+build:
+	@scripts/setup compiler
+	$(CARGO_BUILD) --release
+
+run:
+	@scripts/setup host compiler
+	$(CARGO_BUILD) --release
+	@scripts/start target/release/stint "$(DATA_DIR)" "$(LISTEN)"
+
+test:
+	@scripts/setup host compiler linters python postgres
+	@$(MAKE) --no-print-directory lint test-rust test-black-box
+
+lint:
+	@scripts/setup compiler linters python
+	cargo fmt --all --check
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	shellcheck .ci/run scripts/*
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+test-rust:
+	@scripts/setup compiler postgres
+	cargo test --locked --workspace
+
+test-black-box:
+	@scripts/setup host compiler python
+	$(CARGO_BUILD_TESTED)
+	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider $(ARGS)
+
+humaneval:
+	$(if $(FILE),,$(error Name the tasks: make humaneval FILE=HumanEval.jsonl.gz))
+	@scripts/setup host compiler python
+	$(CARGO_BUILD_TESTED)
+	$(PYTHON_AS_ROOT) tests/humaneval.py "$(FILE)"
+
+bench:
+	@scripts/setup host compiler peers
+	$(CARGO_BUILD) --release
+	$(CARGO_BUILD) --release --package stint-bench
+	scripts/as-root target/release/stint-bench --stint target/release/stint $(ARGS)
