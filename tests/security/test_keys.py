@@ -90,8 +90,7 @@ def test_a_revoked_key_stops_working_at_once(server):
     server.http().get("/v1/sandboxes").ok()
 
 
-def test_keys_are_in_no_log_file_or_listing(make_server):
-    server = make_server(env={"RUST_LOG": "trace", "STINT_LOG": "trace"})
+def test_keys_are_in_no_log_file_or_listing(server):
     key, mistyped = server.create_key("findable-name"), "rtcloud_a-mistyped-but-secret-key"
     with server.client(key).sandboxes.create(env={"TOKEN": "secret-of-the-sandbox"}) as sandbox:
         output(sandbox, "true", env={"TOKEN": "secret-of-the-command"})

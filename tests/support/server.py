@@ -58,7 +58,8 @@ class Server:
             )
 
         def ready() -> bool:
-            assert not process.poll(), f"the server exited with {process.returncode}:\n{self.logs()}"
+            alive = process.poll() is None or (process.returncode == 0 and "--detach" in flags)
+            assert alive, f"the server exited with {process.returncode}:\n{self.logs()}"
             self.url = url_file.read_text().strip() if url_file.exists() else ""
             return bool(self.url) and self.healthy()
 
