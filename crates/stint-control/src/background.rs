@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Control;
 use crate::activity::SAMPLE_GAP;
+use crate::loads::SAVE_GAP;
 use crate::registry::Entry;
 
 /// How soon a change made at the host's command line reaches running sandboxes.
@@ -55,6 +56,9 @@ impl Control {
             every(WATCH_RETRY_GAP, "watching the host", || self.watch_host()),
             every(REVIEW_GAP, "reviewing", || self.apply_reviews()),
             every(SAMPLE_GAP, "sampling", || self.sample()),
+            self.collect_loads(),
+            every(SAVE_GAP, "saving metrics", || self.save_loads()),
+            every(SAMPLE_GAP, "watching credit", || self.watch_credit()),
             every(MINUTE, "expiring records", || self.expire()),
         );
     }

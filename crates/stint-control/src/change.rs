@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use stint_core::budget::MAX_BUDGETS_PER_SANDBOX;
 use stint_core::event::{Actor, AuditEntry, Event};
-use stint_core::funding::Books;
+use stint_core::funding::{Books, shortest_hold};
 use stint_core::key::Key;
 use stint_core::meter::Reading;
 use stint_core::sandbox::{Sandbox, State, not_found};
@@ -14,7 +14,7 @@ use stint_store::{Outcome, Receipt, Tx};
 use stint_wire::host::Report;
 
 use crate::registry::Owner;
-use crate::{Config, Control, budgets};
+use crate::{Config, Control, budgets, credit};
 
 pub(crate) struct Change<'a> {
     tx: &'a Tx<'a>,
@@ -169,6 +169,13 @@ impl Change<'_> {
             self.tx.append_event(&Event { resource, data, ..self.event("key.burst", None) })?;
         }
         Ok(())
+    }
+
+    /// Warns the account that a sandbox has been halted for want of credit.
+    pub fn announce_empty_credit(&mut self) -> Result<(), Refusal> {
+        self.save()?;
+        let account = self.tx.account(self.key.account)?;
+        credit::announce(self.tx, &*self.control.0.environment, &account, shortest_hold(&self.sandbox))
     }
 
     pub fn audit(&self, action: &str, actor: Actor, detail: Value) -> Result<(), Refusal> {

@@ -10,8 +10,10 @@ mod activity;
 mod background;
 mod budgets;
 mod change;
+mod credit;
 mod environment;
 pub mod host;
+mod loads;
 mod local_host;
 mod operator;
 mod reads;
@@ -19,14 +21,17 @@ mod registry;
 mod requests;
 mod transitions;
 mod upkeep;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Access;
+pub use credit::Credit;
 pub use environment::{Environment, System};
 pub use host::{GuestStream, Host, HostError};
+pub use loads::History;
 pub use local_host::LocalHost;
 pub use operator::{KeySummary, NewKey, Operator};
 use parking_lot::Mutex;
@@ -35,10 +40,12 @@ use stint_core::event::{Actor, BurstWatch, Origin};
 use stint_core::key::{self, Key};
 use stint_core::price::RateCard;
 use stint_core::{KeyId, Refusal, Timestamp};
-pub use stint_store::{Filter, Outcome, Page, Receipt, Store};
+pub use stint_store::{Filter, Grouping, LedgerLine, Outcome, Page, Receipt, Store, UsageGroup};
 use stint_wire::host::Report;
-use tokio::sync::watch;
+use tokio::sync::{RwLock, watch};
+pub use usage::{AccountSummary, Standing, Usage};
 
+use crate::loads::Loads;
 use crate::registry::Registry;
 
 #[derive(Debug, Clone)]
@@ -83,6 +90,7 @@ struct Shared {
     registry: Registry,
     bursts: Mutex<HashMap<KeyId, BurstWatch>>,
     samples: watch::Sender<Arc<Vec<Report>>>,
+    loads: RwLock<Loads>,
 }
 
 impl Control {
@@ -93,8 +101,10 @@ impl Control {
         config: Config,
         environment: Arc<dyn Environment>,
     ) -> Result<Self, Refusal> {
-        let (registry, bursts, samples) = Default::default();
-        let control = Self(Arc::new(Shared { store, host, config, environment, registry, bursts, samples }));
+        let (registry, bursts, samples, loads) = Default::default();
+        let control =
+            Self(Arc::new(Shared { store, host, config, environment, registry, bursts, samples, loads }));
+        control.publish_terms().await?;
         control.recover().await?;
         Ok(control)
     }

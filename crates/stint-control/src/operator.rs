@@ -3,6 +3,8 @@
 //! Everything is a transaction on the store, so it works with the server up or down; a running server
 //! notices within a quarter of a second.
 
+mod overview;
+
 use std::sync::Arc;
 
 use base64::Engine;
@@ -57,7 +59,7 @@ fn find_key(tx: &Tx<'_>, name: &str) -> Result<Key, Refusal> {
 }
 
 fn find_account(tx: &Tx<'_>, name: &str) -> Result<Account, Refusal> {
-    tx.account_named(name)?.ok_or_else(|| missing("account", name, "key ls"))
+    tx.account_named(name)?.ok_or_else(|| missing("account", name, "account ls"))
 }
 
 impl Operator {

@@ -88,7 +88,8 @@ impl Control {
             boundary: request.boundary.unwrap_or_else(|| config.boundary.clone()),
             image: config.image.clone(),
             size: request.size.resolve(policy)?,
-            settings: Settings::defaults(policy).patched(request.settings, config.min_seconds)?,
+            settings: Settings::defaults(policy)
+                .patched(request.settings, policy.min_seconds(config.min_seconds))?,
             rates: config.rates.clone(),
         };
         let sandbox = Sandbox::create(self.0.environment.new_id().into(), &caller.key, blueprint, now)?;

@@ -175,6 +175,9 @@ fn finish_halt(
             Some(previous),
         )?;
     }
+    if change.sandbox.stop_reason == Some(StopReason::InsufficientFunds) {
+        change.announce_empty_credit()?;
+    }
     if reached == Halt::Delete {
         change.emit("sandbox.deleted", Some(previous))?;
     }

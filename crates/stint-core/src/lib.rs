@@ -4,11 +4,15 @@
 
 pub mod address;
 pub mod budget;
+pub mod credit;
+pub mod csv;
 pub mod event;
+pub mod exposure;
 pub mod funding;
 pub mod ids;
 pub mod key;
 pub mod lifecycle;
+pub mod load;
 pub mod meter;
 pub mod money;
 pub mod network;

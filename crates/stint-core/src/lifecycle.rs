@@ -84,7 +84,7 @@ impl Sandbox {
         policy.tighten(&mut self.settings);
         if let Lease::Of(length) = lease {
             let patch = Patch { timeout_seconds: Some(length), ..Patch::default() };
-            self.settings = self.settings.patched(patch, min_seconds)?;
+            self.settings = self.settings.patched(patch, policy.min_seconds(min_seconds))?;
         }
         let fresh = self.full_lease(now);
         self.lease_end =
@@ -153,7 +153,7 @@ impl Sandbox {
         if patch.idle_seconds.is_some() || patch.idle_mode.is_some() || patch.persistent.is_some() {
             self.last_active_at = now;
         }
-        self.settings = self.settings.patched(patch, min_seconds)?;
+        self.settings = self.settings.patched(patch, policy.min_seconds(min_seconds))?;
         if new_lease {
             self.lease_end = self.full_lease(now).filter(|_| self.state.is_active());
         }

@@ -144,6 +144,12 @@ impl Policy {
         at_most("max_stored_mib", self.max_stored_mib.map(u64::from), "MiB of disk in all", Some(stored_mib))
     }
 
+    /// The shortest idle time and time limit for this key: a ceiling below the server's minimum must be
+    /// one that the key can ask for.
+    pub fn min_seconds(&self, of_server: u32) -> u32 {
+        [self.max_idle_seconds, self.max_timeout_seconds].into_iter().flatten().fold(of_server, u32::min)
+    }
+
     pub fn binds_fleet(&self) -> bool {
         self.max_sandboxes.is_some() || self.max_stored_mib.is_some()
     }

@@ -7,23 +7,28 @@
 
 mod accounts;
 mod budgets;
+mod credit;
 mod events;
 mod ledger;
+mod loads;
 mod migrate;
 mod receipts;
 mod sandboxes;
 pub mod sql;
 pub mod sqlite;
+mod usage;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use budgets::BudgetScope;
+pub use credit::Grant;
 pub use migrate::{Dialect, migrate};
 pub use receipts::{Outcome, Receipt};
 pub use sandboxes::Filter;
 pub use sql::{Page, Tx};
 use stint_core::{Code, Refusal};
+pub use usage::{Grouping, LedgerLine, UsageGroup, UsageScope};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StoreError {

@@ -14,10 +14,11 @@ use super::openapi::{Draft, Endpoint, JSON};
 use crate::Api;
 
 const SECURITY_SCHEME: &str = "apiKey";
+pub const PROMETHEUS_PATH: &str = "/metrics";
 
 /// Whether a path needs an API key.
 pub fn is_protected(path: &str) -> bool {
-    path.starts_with("/v1/")
+    path.starts_with("/v1/") || path == PROMETHEUS_PATH
 }
 
 pub struct Routes {

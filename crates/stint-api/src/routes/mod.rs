@@ -1,14 +1,20 @@
 //! The routes, one module per subject. Each module's `add` names its handlers.
 
 mod archives;
+mod budgets;
 mod command;
 mod event_stream;
 mod exec;
 mod file_fields;
 mod files;
+mod ledger;
+mod limits;
+mod metrics;
+mod numbers;
 mod output;
 mod process_object;
 mod processes;
+mod prometheus;
 mod sandbox_fields;
 pub mod sandbox_object;
 mod sandboxes;
@@ -16,6 +22,7 @@ mod service;
 mod terminal;
 pub mod unoffered;
 mod uploads;
+mod usage;
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -25,15 +32,21 @@ use crate::http::router::Routes;
 pub fn all() -> Routes {
     let mut routes = Routes::new();
     archives::add(&mut routes);
+    budgets::add(&mut routes);
     exec::add(&mut routes);
     files::add(&mut routes);
+    ledger::add(&mut routes);
+    limits::add(&mut routes);
+    metrics::add(&mut routes);
     output::add(&mut routes);
     processes::add(&mut routes);
+    prometheus::add(&mut routes);
     sandboxes::add(&mut routes);
     service::add(&mut routes);
     terminal::add(&mut routes);
     unoffered::add(&mut routes);
     uploads::add(&mut routes);
+    usage::add(&mut routes);
     routes
 }
 

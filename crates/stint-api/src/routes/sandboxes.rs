@@ -69,23 +69,28 @@ struct SandboxPage {
     next_cursor: Option<String>,
 }
 
+pub(super) fn label_filter(text: &str) -> Result<(String, String), Refusal> {
+    let pair = text.split_once(':').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    pair.ok_or_else(|| Refusal::invalid("label", "must have the form `name:value`"))
+}
+
+pub(super) fn page_size(limit: Option<u32>) -> Result<u32, Refusal> {
+    within("limit", limit.unwrap_or(DEFAULT_PAGE), 1..=MAX_PAGE)
+}
+
 async fn list(cx: Context, Query(query): Query<ListQuery>) -> Answer<Json<SandboxPage>> {
     within(
         "the number of label and state filters",
         query.label.len().max(query.state.len()),
         0..=MAX_LABELS,
     )?;
-    let labels = query.label.iter().map(|label| match label.split_once(':') {
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-        None => Err(Refusal::invalid("label", "must have the form `name:value`")),
-    });
     let filter = Filter {
-        labels: labels.collect::<Result<_, _>>()?,
+        labels: query.label.iter().map(|label| label_filter(label)).collect::<Result<_, _>>()?,
         states: query.state,
         name: query.name,
         include_stopped: query.include_stopped.unwrap_or(false),
         cursor: query.cursor,
-        limit: within("limit", query.limit.unwrap_or(DEFAULT_PAGE), 1..=MAX_PAGE)?,
+        limit: page_size(query.limit)?,
     };
     let page = cx.control.list(&cx.caller, filter).await?;
     Ok(Json(SandboxPage {
