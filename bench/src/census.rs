@@ -1,11 +1,22 @@
 //! Counting what one Stint server holds on the machine.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::kernel;
+
+thread_local! {
+    /// The id of every sandbox that the benchmark, which has one thread, has made.
+    static SANDBOXES: RefCell<BTreeSet<String>> = RefCell::default();
+}
+
+pub fn enrol(sandbox: &str) {
+    SANDBOXES.with_borrow_mut(|ids| ids.insert(sandbox.to_owned()));
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resource {
@@ -38,16 +49,26 @@ pub struct Census {
     pub server: u32,
     pub host: u32,
     data_dir: PathBuf,
+    /// The pool is mounted nowhere; this leads to it through a descriptor of the host process.
+    pool: PathBuf,
     /// In each hierarchy, the top of the tree that holds the sandboxes.
     cgroup_roots: Vec<PathBuf>,
 }
 
 impl Census {
     /// Learns where things are from a sandbox, which must be running.
-    pub fn learn(data_dir: &Path, server: u32) -> Result<Self> {
+    pub fn learn(data_dir: &Path, server: u32, sandbox: &str) -> Result<Self> {
         let host =
             kernel::read(data_dir.join("host.lock")).trim().parse().context("host.lock holds no pid")?;
-        let mut census = Self { server, host, data_dir: data_dir.to_owned(), cgroup_roots: Vec::new() };
+        let mut descriptors = kernel::children(format!("/proc/{host}/fd")).map(|fd| fd.path());
+        let disks = descriptors.find(|fd| fd.join(sandbox).is_file()).context("cannot find the disk pool")?;
+        let mut census = Self {
+            server,
+            host,
+            data_dir: data_dir.to_owned(),
+            pool: disks.join(".."),
+            cgroup_roots: Vec::new(),
+        };
         let guest = *census.guests().first().context("no guest descends from the host process")?;
         for (theirs, ours) in kernel::cgroups(guest).iter().zip(kernel::cgroups(std::process::id())) {
             let root = theirs.ancestors().take_while(|ancestor| !ours.starts_with(ancestor)).last();
@@ -67,16 +88,14 @@ impl Census {
         let both = [self.server, self.host].into_iter();
         match resource {
             Resource::LoopDevices => {
-                let data_dir = self.data_dir.to_string_lossy();
-                let files = kernel::children("/sys/block")
-                    .map(|it| kernel::read(it.path().join("loop/backing_file")));
-                files.filter(|file| file.contains(&*data_dir)).count()
+                let backing = |device: DirEntry| kernel::read(device.path().join("loop/backing_file"));
+                kernel::children("/sys/block").map(backing).filter(|file| self.owns(file)).count()
             }
             Resource::Cgroups => self.cgroups().count(),
             Resource::Files => {
-                // Through the host process, which alone sees the disk pool.
-                let root = PathBuf::from(format!("/proc/{}/root{}", self.host, self.data_dir.display()));
-                kernel::directories(&root).iter().map(|directory| kernel::children(directory).count()).sum()
+                let directories =
+                    [&self.data_dir, &self.pool].into_iter().flat_map(|it| kernel::directories(it));
+                directories.map(|directory| kernel::children(directory).count()).sum()
             }
             Resource::Processes => {
                 let mut pids = BTreeSet::from_iter(kernel::family(&[self.server, self.host]));
@@ -93,6 +112,13 @@ impl Census {
                 both.map(|pid| kernel::children(format!("/proc/{pid}/fd")).count()).sum()
             }
         }
+    }
+
+    /// The path of a disk starts at the pool, so only its name tells whose it is.
+    fn owns(&self, file: &str) -> bool {
+        let path = Path::new(file.trim_end().trim_end_matches(" (deleted)"));
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        path.starts_with(&self.data_dir) || SANDBOXES.with_borrow(|ids| ids.contains(&*name))
     }
 
     fn cgroups(&self) -> impl Iterator<Item = PathBuf> {

@@ -93,8 +93,10 @@ impl Report {
 
     pub fn end(self) -> Result<()> {
         let targets = self.sections.iter().flat_map(|section| &section.targets);
-        let row =
-            |it: &Target| json!([it.what, it.measured, it.goal, if it.met { "met" } else { "**missed**" }]);
+        let row = |target: &Target| {
+            let missed = if target.measured.is_nan() { "**not measurable**" } else { "**missed**" };
+            json!([target.what, target.measured, target.goal, if target.met { "met" } else { missed }])
+        };
         let mut summary = format!("The run took {} s.", self.started.elapsed().as_secs());
         if self.plan != Plan::FULL.name {
             summary += " The goals are set for the full plan; these counts are too small to settle them.";

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use stint_client::{Client, Command, Method, NewSandbox, Sandbox};
 use tempfile::TempDir;
 
-use crate::census::{Census, Resource};
+use crate::census::{self, Census, Resource};
 use crate::plan::{MEMORY_MIB, TASKS, VCPU};
 use crate::stats::ms_since;
 use crate::{kernel, report, tools};
@@ -18,8 +18,8 @@ use crate::{kernel, report, tools};
 const START_TIME: Duration = Duration::from_secs(900);
 const TEARDOWN_TIME: Duration = Duration::from_secs(120);
 const ACCOUNT_LIMIT: &str = "100000";
-/// What a deleted sandbox may hold for a while after the reply.
-const TORN_DOWN: [Resource; 3] = [Resource::LoopDevices, Resource::Cgroups, Resource::Files];
+/// What a deleted sandbox may hold for a while after the reply; the cheapest to count is first.
+const TORN_DOWN: [Resource; 3] = [Resource::Files, Resource::Cgroups, Resource::LoopDevices];
 
 pub struct Server {
     pub census: Census,
@@ -63,7 +63,7 @@ impl Server {
     async fn calibrate(&mut self) -> Result<()> {
         let sandbox = create(&self.client()?).await?;
         exec_true(&sandbox).await?;
-        self.census = Census::learn(&self.data_dir(), self.process.id())?;
+        self.census = Census::learn(&self.data_dir(), self.process.id(), sandbox.id())?;
         let with_one = TORN_DOWN.map(|resource| self.census.count(resource));
         sandbox.delete().await?;
         let mut last_change = (with_one, Instant::now());
@@ -138,6 +138,7 @@ fn stint(binary: &Path) -> std::process::Command {
 pub async fn create(client: &Client) -> Result<Sandbox> {
     let wanted = NewSandbox { vcpu: Some(VCPU), memory_mib: Some(MEMORY_MIB), ..NewSandbox::default() };
     let info = client.create(&wanted).await?;
+    census::enrol(&info.id);
     ensure!(info.state == "running", "a new sandbox is {}", info.state);
     Ok(client.sandbox(&info.id))
 }

@@ -52,6 +52,8 @@ pub async fn run(plan: &Plan, server: &Server) -> Result<Findings> {
         anyhow::Ok((kernel::mib(&memory_after, name)? - kernel::mib(&memory_before, name)?) / count as f64)
     };
     let (free, available) = (-growth("MemFree")?, -growth("MemAvailable")?);
+    // A cost below the guests' own memory means that some other program freed memory meanwhile.
+    let host_cost = Some(free.max(available)).filter(|cost| *cost >= mean(&private)).unwrap_or(f64::NAN);
     let edge = count.div_ceil(20);
     let (first, last) = (median(&creates[..edge]), median(&creates[count - edge..]));
     let largest = percentile(&private, 100);
@@ -83,7 +85,7 @@ pub async fn run(plan: &Plan, server: &Server) -> Result<Findings> {
             Target::at_most("Create time, last / first", last / first, 1.5),
             Target::under("Largest private memory of an idle guest, MiB", largest, 0.43),
             Target::at_most("Wake-ups of idle guests", wake_ups as f64, 0.0),
-            Target::under("Host memory per sandbox, MiB", free.max(available), 3.0),
+            Target::under("Host memory per sandbox, MiB", host_cost, 3.0),
             Target::under(format!("CPU for {count} idle sandboxes, % of a core"), cpu_percent, 2.0),
         ],
     })
