@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use axum::{Router, middleware};
 use bytes::Bytes;
-use stint_control::{Control, Host};
+use stint_control::{Control, Host, Webhooks};
 
 pub use self::http::listener::{ListenError, Listener, Port, Tls};
 use self::http::{body::Allowances, front, idempotency::Turns};
@@ -22,16 +22,21 @@ use self::http::{body::Allowances, front, idempotency::Turns};
 struct Api {
     control: Control,
     host: Arc<dyn Host>,
+    webhooks: Webhooks,
     turns: Arc<Turns>,
     allowances: Arc<Allowances>,
     document: Bytes,
 }
 
 /// The whole API, for [`Listener::serve`].
-pub fn router(control: Control, host: Arc<dyn Host>) -> Result<Router, serde_json::Error> {
+pub fn router(
+    control: Control,
+    host: Arc<dyn Host>,
+    webhooks: Webhooks,
+) -> Result<Router, serde_json::Error> {
     let (router, document) = routes::all().finish();
     let document = serde_json::to_vec(&document)?.into();
-    let api = Api { control, host, turns: Arc::default(), allowances: Arc::default(), document };
+    let api = Api { control, host, webhooks, turns: Arc::default(), allowances: Arc::default(), document };
     Ok(router
         .fallback(routes::unoffered::no_route)
         .method_not_allowed_fallback(routes::unoffered::wrong_method)

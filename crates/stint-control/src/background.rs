@@ -181,7 +181,9 @@ impl Control {
     pub async fn expire(&self) -> Result<(), Refusal> {
         let now = self.now();
         let batch = move |tx: &stint_store::Tx<'_>| {
-            Ok(tx.expire_receipts(now, EXPIRY_BATCH)? | tx.expire_events(now, EXPIRY_BATCH)?)
+            Ok(tx.expire_receipts(now, EXPIRY_BATCH)?
+                | tx.expire_events(now, EXPIRY_BATCH)?
+                | tx.expire_deliveries(now, EXPIRY_BATCH)?)
         };
         while self.store().write(batch).await? {}
         Ok(())

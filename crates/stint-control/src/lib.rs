@@ -19,9 +19,12 @@ mod operator;
 mod reads;
 mod registry;
 mod requests;
+mod target;
 mod transitions;
 mod upkeep;
 mod usage;
+mod vault;
+mod webhooks;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -40,10 +43,15 @@ use stint_core::event::{Actor, BurstWatch, Origin};
 use stint_core::key::{self, Key};
 use stint_core::price::RateCard;
 use stint_core::{KeyId, Refusal, Timestamp};
-pub use stint_store::{Filter, Grouping, LedgerLine, Outcome, Page, Receipt, Store, UsageGroup};
+pub use stint_store::{
+    Audience, Filter, Grouping, LedgerLine, LogFilter, Outcome, Page, Receipt, Store, UsageGroup,
+};
 use stint_wire::host::Report;
+pub use target::Target;
 use tokio::sync::{RwLock, watch};
 pub use usage::{AccountSummary, Standing, Usage};
+pub use vault::{Vault, VaultError};
+pub use webhooks::{WebhookPatch, Webhooks};
 
 use crate::loads::Loads;
 use crate::registry::Registry;

@@ -16,7 +16,7 @@ use stint_core::key::{self, Account, Key, Revocation};
 use stint_core::policy::{Fleet, Policy};
 use stint_core::settings::{check_name, within};
 use stint_core::{AccountId, BudgetId, Code, KeyId, Micros, Refusal};
-use stint_store::{BudgetScope, Store, Tx};
+use stint_store::{Audience, BudgetScope, Store, Tx};
 
 use crate::{Environment, System, budgets};
 
@@ -126,6 +126,18 @@ impl Operator {
     pub async fn key(&self, name: &str) -> Result<KeySummary, Refusal> {
         let (operator, name) = (self.clone(), name.to_owned());
         self.store.read(move |tx| operator.summarize(tx, find_key(tx, &name)?)).await
+    }
+
+    /// Whose events or audit entries to read, by name. With neither name, everyone's.
+    pub async fn audience(&self, account: Option<String>, key: Option<String>) -> Result<Audience, Refusal> {
+        let find = move |tx: &Tx<'_>| match (key, account) {
+            (Some(name), _) => {
+                find_key(tx, &name).map(|key| Audience { account: Some(key.account), key: Some(key.id) })
+            }
+            (None, Some(name)) => Ok(Audience { account: Some(find_account(tx, &name)?.id), key: None }),
+            (None, None) => Ok(Audience::default()),
+        };
+        self.store.read(find).await
     }
 
     /// The key stops working at once, and its sandboxes are stopped or deleted.

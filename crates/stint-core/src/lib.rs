@@ -18,10 +18,12 @@ pub mod money;
 pub mod network;
 pub mod policy;
 pub mod price;
+pub mod published;
 pub mod refusal;
 pub mod sandbox;
 pub mod settings;
 pub mod time;
+pub mod webhook;
 
 #[cfg(test)]
 mod testing;

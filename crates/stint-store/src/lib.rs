@@ -12,6 +12,7 @@ mod events;
 mod ledger;
 mod loads;
 mod migrate;
+mod outbox;
 mod receipts;
 mod sandboxes;
 pub mod sql;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use budgets::BudgetScope;
 pub use credit::Grant;
+pub use events::{Audience, LogFilter};
 pub use migrate::{Dialect, migrate};
 pub use receipts::{Outcome, Receipt};
 pub use sandboxes::Filter;

@@ -4,8 +4,11 @@ use crate::sql::Result;
 use crate::{StoreError, Tx, values};
 
 /// A database's format version is how many of these it has run. Append only: never edit a released one.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_core.sql"), include_str!("../migrations/0002_reporting.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_core.sql"),
+    include_str!("../migrations/0002_reporting.sql"),
+    include_str!("../migrations/0003_webhooks.sql"),
+];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Dialect {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use stint_core::time::DAY;
+use stint_core::webhook::Webhook;
 use stint_core::{KeyId, SandboxId, Timestamp};
 
 use crate::sql::{Result, record};
@@ -31,6 +32,8 @@ pub enum Outcome {
         status: u16,
         body: String,
     },
+    /// A webhook with a new secret, which stays sealed here.
+    WebhookSecret(Box<Webhook>),
     /// It succeeded, with a reply too large to keep.
     TooLarge,
 }

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-use stint_control::{Caller, Control, Outcome, Receipt};
+use stint_control::{Caller, Control, Outcome, Receipt, Webhooks};
 use stint_core::{Code, KeyId, Refusal, Timestamp};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use uuid::Uuid;
@@ -27,6 +27,7 @@ use super::error::{Result, internal};
 use super::openapi::{Describe, Draft};
 use crate::Api;
 use crate::routes::sandbox_object::SandboxObject;
+use crate::routes::webhook_objects::WebhookWithSecret;
 
 const MAX_KEY_BYTES: usize = 128;
 const MAX_STORED_REPLY_BYTES: u64 = 32 << 10;
@@ -61,7 +62,9 @@ pub async fn write(
             .hint("Use a new key for each request, and the same one only to retry it."));
         }
         Some(earlier) => {
-            if let Some(response) = replay(&control, &admitted.caller, &earlier.outcome).await? {
+            if let Some(response) =
+                replay(&control, &api.webhooks, &admitted.caller, &earlier.outcome).await?
+            {
                 return Ok(mark_replayed(response));
             }
             admitted.is_retry = true;
@@ -130,12 +133,20 @@ async fn storable(response: Response) -> Result<(Response, Outcome)> {
 }
 
 /// `None` if the earlier attempt did not finish.
-async fn replay(control: &Control, caller: &Caller, outcome: &Outcome) -> Result<Option<Response>> {
+async fn replay(
+    control: &Control,
+    webhooks: &Webhooks,
+    caller: &Caller,
+    outcome: &Outcome,
+) -> Result<Option<Response>> {
     Ok(Some(match outcome {
         Outcome::Pending => return Ok(None),
         Outcome::Sandbox { id, reused } => {
             let sandbox = SandboxObject::from(control.recall(caller, *id).await?);
             SandboxObject { reused: *reused, replayed: true, ..sandbox }.into_response()
+        }
+        Outcome::WebhookSecret(webhook) => {
+            WebhookWithSecret::new(webhooks, (**webhook).clone(), true)?.into_response()
         }
         Outcome::Reply { status, body } => {
             let mut fields: Map<String, Value> = serde_json::from_str(body).map_err(internal)?;

@@ -4,6 +4,7 @@ mod archives;
 mod budgets;
 mod command;
 mod event_stream;
+mod events;
 mod exec;
 mod file_fields;
 mod files;
@@ -23,6 +24,8 @@ mod terminal;
 pub mod unoffered;
 mod uploads;
 mod usage;
+pub mod webhook_objects;
+mod webhooks;
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -33,6 +36,7 @@ pub fn all() -> Routes {
     let mut routes = Routes::new();
     archives::add(&mut routes);
     budgets::add(&mut routes);
+    events::add(&mut routes);
     exec::add(&mut routes);
     files::add(&mut routes);
     ledger::add(&mut routes);
@@ -47,6 +51,7 @@ pub fn all() -> Routes {
     unoffered::add(&mut routes);
     uploads::add(&mut routes);
     usage::add(&mut routes);
+    webhooks::add(&mut routes);
     routes
 }
 

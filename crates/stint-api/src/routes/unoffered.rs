@@ -22,7 +22,6 @@ const UNOFFERED: &[(&str, &[&str])] = &[
     ("desktops", &["*/desktop"]),
     ("domains or fixed addresses", &["domains", "ips", "ports"]),
     ("egress secrets", &["egress-secrets"]),
-    ("events", &["events"]),
     ("feedback or support", &["feedback", "support"]),
     ("file links", &["*/files:link", "*/files:revoke-links"]),
     ("file watches", &["*/files/watches"]),
@@ -42,10 +41,8 @@ const UNOFFERED: &[(&str, &[&str])] = &[
     ("scoped tokens", &["*/sessions"]),
     ("snapshots", &["snapshots", "*:snapshot"]),
     ("switching images", &["*:switch-image"]),
-    ("the audit log", &["audit"]),
     ("the code interpreter", &["*/interpreter"]),
     ("volumes", &["volume-backups", "volumes"]),
-    ("webhooks", &["webhook-deliveries", "webhooks"]),
 ];
 
 pub fn add(routes: &mut Routes) {

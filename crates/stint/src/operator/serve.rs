@@ -8,11 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stint_api::Port;
-use stint_control::{Config, Control, LocalHost, Store, System};
+use stint_control::{Config, Control, LocalHost, Store, System, Vault, Webhooks};
+use stint_notify::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::data_dir::{DataDir, RESTART_ORDER, URL};
 use super::host_process::{self, Restart};
+use super::settings::notify::Notifications;
 use super::settings::{Location, LogFormat, Settings};
 use super::{detach, sandboxes};
 
@@ -44,6 +46,7 @@ impl Serve {
         let settings = self.settings.over_file(self.location)?;
         let (address, tls, capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
         let mut config = settings.control()?;
+        let notifications = settings.notifications()?;
         stint_host::preflight()?;
 
         let data = DataDir::create(settings.data_dir())?;
@@ -72,6 +75,7 @@ impl Serve {
         let server = Server {
             host: Arc::new(LocalHost::new(&data.path, capacity)),
             data,
+            notifications,
             supervised: self.supervised,
         };
         let outcome = runtime.block_on(server.run(config, port, is_tls));
@@ -84,12 +88,14 @@ impl Serve {
 struct Server {
     data: DataDir,
     host: Arc<LocalHost>,
+    notifications: Notifications,
     supervised: bool,
 }
 
 impl Server {
     async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
-        let Self { data, host, supervised } = self;
+        let Self { data, host, notifications, supervised } = self;
+        let vault = Arc::new(Vault::open(&data.path)?);
         let store = data.store()?;
         host_process::ensure(&data, &host, Restart::Always).await?;
         let boundaries = host.hello().await.context("the host process refuses the settings")?;
@@ -101,7 +107,10 @@ impl Server {
         );
         let control = Control::open(store.clone(), host.clone(), config, Arc::new(System)).await?;
         let background = tokio::spawn(control.clone().run());
-        let router = stint_api::router(control, host)?;
+        let Notifications { reachable, mailer, retry_speedup } = notifications;
+        let webhooks = Webhooks::new(control.clone(), vault, reachable);
+        let notifier = tokio::spawn(Notifier { webhooks: webhooks.clone(), mailer, retry_speedup }.run());
+        let router = stint_api::router(control, host, webhooks)?;
 
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -123,6 +132,7 @@ impl Server {
             () = listener.serve(router, asked_to_end) => {}
             // Without it no limit would be kept, so ending is the safer way to fail.
             ended = background => return ended.context("the control plane's background work failed"),
+            ended = notifier => return ended.context("sending webhooks and email failed"),
         }
         data.remove(RESTART_ORDER)?;
         data.remove(URL)?;

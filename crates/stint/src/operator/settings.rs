@@ -1,5 +1,7 @@
 //! The server's settings: flags over `STINT_` variables over one TOML file.
 
+pub mod notify;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -89,6 +91,21 @@ pub struct Settings {
     /// The prices of new sandboxes: active, allocated, or a card from the file [default: active]
     #[arg(long, env = "STINT_RATE_CARD", value_name = "NAME")]
     rate_card: Option<String>,
+    /// Addresses or ranges, with commas, that may be reached although they are not public
+    #[arg(long, env = "STINT_NETWORK_REACHABLE", value_name = "RANGES")]
+    network_reachable: Option<String>,
+    /// The mail server for warnings of low credit, such as smtps://USER:PASSWORD@example.com
+    #[arg(long, env = "STINT_SMTP_URL", value_name = "URL", hide_env_values = true)]
+    smtp_url: Option<String>,
+    /// The sender of those warnings
+    #[arg(long, env = "STINT_SMTP_FROM", value_name = "ADDRESS")]
+    smtp_from: Option<String>,
+    /// Their recipients, with commas
+    #[arg(long, env = "STINT_NOTIFY_EMAIL", value_name = "ADDRESSES")]
+    notify_email: Option<String>,
+    /// Divides the gaps between attempts at a webhook or an email, for tests [default: 1]
+    #[arg(long, env = "STINT_NOTIFY_RETRY_SPEEDUP", value_name = "FACTOR")]
+    notify_retry_speedup: Option<u32>,
 
     #[arg(skip)]
     #[serde(default)]
@@ -141,7 +158,7 @@ impl Settings {
         let mut text = String::new();
         File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
         ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is larger than 1 MiB");
-        let mut settings = Self::parse(&text)?;
+        let mut settings = Self::parse(&text).map_err(notify::hide_smtp_url)?;
         let paths =
             [&mut settings.directory, &mut settings.cache_dir, &mut settings.tls_cert, &mut settings.tls_key];
         for relative in paths.into_iter().flatten() {
