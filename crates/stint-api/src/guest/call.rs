@@ -22,7 +22,7 @@ pub const ANSWER_TIME: Duration = Duration::from_secs(110);
 const VERDICT_TIME: Duration = Duration::from_secs(2);
 
 pub struct Call {
-    _guest: Guest,
+    /// Also holds the sandbox's `Access`, for as long as it runs.
     halt: Halt,
     frames: Frames<ReadHalf<Box<dyn GuestStream>>>,
     /// Waits through a pause instead of reporting it.
@@ -86,7 +86,7 @@ impl Guest {
         })
         .await?;
         let frames = Frames::new(reader);
-        Ok(Call { _guest: self.clone(), frames, halt, outlasts_pause: false, sender: Some(sender) })
+        Ok(Call { frames, halt, outlasts_pause: false, sender: Some(sender) })
     }
 
     /// A call with one reply.
@@ -128,4 +128,18 @@ pub async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
 
 pub async fn within<T>(patience: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(patience, answer).await.unwrap_or_else(|_| Err(failed("did not answer in time")))
+}
+
+#[cfg(test)]
+impl Call {
+    /// A call to a guest that sends these frames and hangs up, in a sandbox that is then found stopped.
+    pub(super) async fn scripted(script: impl IntoIterator<Item = Frame>) -> Self {
+        let (mut guest, server) = tokio::io::duplex(1 << 20);
+        for frame in script {
+            guest.write_all(&frame.encode().unwrap()).await.unwrap();
+        }
+        let (reader, _) = tokio::io::split(Box::new(server) as Box<dyn GuestStream>);
+        let halt = Halt(async { Refusal::new(Code::SandboxStopped, "") }.boxed().shared());
+        Self { halt, frames: Frames::new(reader), outlasts_pause: false, sender: None }
+    }
 }

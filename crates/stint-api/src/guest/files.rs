@@ -104,3 +104,18 @@ impl Download {
         Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_download_must_have_the_size_that_was_announced() {
+        for (size, is_whole) in [(None, true), (Some(2), true), (Some(1), false), (Some(3), false)] {
+            let call = Call::scripted([Frame::Data(b"ab".to_vec()), Frame::Data(Vec::new())]).await;
+            let mut download = Download { call, size, sha256: None, received: 0 };
+            let ended = download.next().await.is_ok() && download.next().await == Ok(None);
+            assert_eq!(ended, is_whole, "{size:?}");
+        }
+    }
+}

@@ -88,3 +88,57 @@ impl Output {
         self.call.sender.take()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stint_core::Code;
+
+    use super::*;
+
+    fn process(id: &str) -> Process {
+        let record = json!({
+            "id": id, "state": "exited", "command": "", "user": "root", "cwd": "/", "pty": false,
+            "stdin_open": false, "stdin_offset": 0, "base64_output": false, "started_at": 0, "output_bytes": 0,
+            "first_offset": 0, "stdout_truncated": false, "stderr_truncated": false, "oom_kills": 0,
+        });
+        serde_json::from_value(record).unwrap()
+    }
+
+    fn stdout(offset: u64, text: &str) -> Frame {
+        Frame::Output { stream: Stream::Stdout, offset, bytes: text.into() }
+    }
+
+    fn message(value: impl serde::Serialize) -> Frame {
+        Frame::message(&value).unwrap()
+    }
+
+    async fn collect(script: Vec<Frame>) -> Result<Vec<u8>, Code> {
+        let mut output = Output::new(Call::scripted(script).await, process("own"), 0);
+        let collected = output.collect(4, Duration::ZERO).await;
+        collected.map(|collected| collected.stdout).map_err(|refusal| refusal.code)
+    }
+
+    #[tokio::test]
+    async fn a_guest_is_held_to_the_sequence_the_limit_and_its_own_errors() {
+        let exit = message(Reply::Exited(process("own")));
+        assert_eq!(collect(vec![stdout(0, "ab"), stdout(2, "cd"), exit.clone()]).await, Ok(b"abcd".to_vec()));
+        for lie in [
+            stdout(1, "c"),
+            stdout(3, "c"),
+            stdout(2, "cde"),
+            Frame::Data(b"c".to_vec()),
+            message(Reply::Dropped { bytes: 1, resume_at: 1 }),
+            message(Reply::Exited(process("another"))),
+            message(json!({ "failed": { "code": "insufficient_funds", "message": "" } })),
+        ] {
+            let script = vec![stdout(0, "ab"), lie.clone(), exit.clone()];
+            assert_eq!(collect(script).await, Err(Code::GuestFailed), "{lie:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_breaks_is_explained_by_the_halt() {
+        assert_eq!(collect(vec![stdout(0, "ab")]).await, Err(Code::SandboxStopped));
+    }
+}

@@ -26,7 +26,10 @@ impl Draft<'_> {
     pub fn schema<T: ToSchema>(&mut self) -> RefOr<Schema> {
         let mut schemas = vec![(T::name().into_owned(), T::schema())];
         T::schemas(&mut schemas);
-        self.components.schemas.extend(schemas);
+        for (name, schema) in schemas {
+            let earlier = self.components.schemas.insert(name.clone(), schema.clone());
+            debug_assert!(earlier.is_none_or(|earlier| earlier == schema), "two types are named {name}");
+        }
         Ref::from_schema_name(T::name()).into()
     }
 

@@ -32,7 +32,7 @@ macro_rules! methods {
         where
             H: Handler<T, Api> + Endpoint<A>,
         {
-            self.document::<H, A>(HttpMethod::$method, path, summary);
+            self.document::<H, A>((stringify!($name), HttpMethod::$method), path, summary);
             let path = split_verb(path).unwrap_or_else(|| path.to_owned());
             self.router = std::mem::take(&mut self.router).route(&path, on(MethodFilter::$filter, handler));
         }
@@ -59,11 +59,12 @@ impl Routes {
         (self.router, self.document)
     }
 
-    fn document<H: Endpoint<A>, A>(&mut self, method: HttpMethod, path: &str, summary: &str) {
-        let mut names = std::any::type_name::<H>().rsplit("::");
-        let (function, module) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    fn document<H: Endpoint<A>, A>(&mut self, (name, method): (&str, HttpMethod), path: &str, summary: &str) {
+        let module = std::any::type_name::<H>().rsplit("::").nth(1).unwrap_or_default();
+        let words =
+            path.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !matches!(*word, "" | "v1"));
         let mut operation = Operation::new();
-        operation.operation_id = Some(format!("{module}_{function}"));
+        operation.operation_id = Some(words.fold(name.to_owned(), |id, word| format!("{id}_{word}")));
         operation.tags = Some(vec![module.to_owned()]);
         operation.summary = Some(summary.to_owned());
 

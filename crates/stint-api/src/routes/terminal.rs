@@ -204,7 +204,10 @@ async fn type_in(guest: &Guest, id: &str, keyboard: &mut Keyboard, mut sender: S
             }
             _ => continue,
         };
-        guest.touch().await?;
+        // A resize can wait for the next wake.
+        if matches!(frames.first(), Some(Frame::Data(_))) {
+            guest.touch().await?;
+        }
         for frame in frames {
             // If the guest has hung up, the output says why.
             let _ = sender.send(&frame).await;
