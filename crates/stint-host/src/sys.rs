@@ -222,17 +222,25 @@ impl SingleThreaded {
         }
     }
 
-    /// Calls `inspect` with the pid of a child that has made a user namespace and already ended.
-    pub fn with_new_user_namespace<T>(&self, inspect: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
-        extern "C" fn end(_: *mut c_void) -> c_int {
+    /// Runs `inside` in a child that is born in a new user namespace and `others`, and that shares this
+    /// process's memory and descriptors. Then calls `inspect` with the pid of the ended child.
+    pub fn with_new_user_namespace<T>(
+        &self,
+        others: c_int,
+        mut inside: &mut dyn FnMut(),
+        inspect: impl FnOnce(Pid) -> io::Result<T>,
+    ) -> io::Result<T> {
+        extern "C" fn run(inside: *mut c_void) -> c_int {
+            // SAFETY: this is the pointer given to `clone`, whose owner is suspended.
+            (unsafe { &mut *inside.cast::<&mut dyn FnMut()>() })();
             0
         }
-        let mut stack = [0_u128; 256];
+        let mut stack = [std::mem::MaybeUninit::<u128>::uninit(); 4096];
         let top = stack.as_mut_ptr_range().end.cast();
         // With no exit signal, the child stays a zombie although SIGCHLD is ignored.
-        let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
-        // SAFETY: the child touches only `stack`, and this thread is suspended until it has ended.
-        let pid = check(unsafe { libc::clone(end, top, flags, ptr::null_mut()) })?;
+        let flags = others | libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+        // SAFETY: the child runs on `stack`, and this process's only thread is suspended until it has ended.
+        let pid = check(unsafe { libc::clone(run, top, flags, (&raw mut inside).cast()) })?;
         let outcome = inspect(child_pid(pid)?);
         // SAFETY: a null status is allowed.
         check(unsafe { libc::waitpid(pid, ptr::null_mut(), libc::__WALL) })?;

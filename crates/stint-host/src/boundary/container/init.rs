@@ -1,8 +1,7 @@
 //! From the launcher's child to the guest.
 //!
 //! The child builds the sandbox as the host's root, alone in its PID namespace, and enters the user
-//! namespace last. Every other namespace therefore belongs to the host, and no capability inside the
-//! sandbox has any power over its mounts, its network or its cgroups.
+//! namespace last.
 
 use std::convert::Infallible;
 use std::ffi::CString;
@@ -17,7 +16,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType};
 use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD};
 
 use super::channel::{self, Order, Parts};
-use super::{IDS_PER_SANDBOX, root};
+use super::{IDS_PER_SANDBOX, namespaces, root};
 use crate::error::{Context, Result};
 use crate::sys::{self, SingleThreaded};
 
@@ -25,7 +24,7 @@ const HOSTNAME: &[u8] = b"runtime-guest";
 /// Keeps the guest answering while the sandbox's own processes fight for its CPU time.
 const GUEST_NICE: i32 = -10;
 
-/// All that the sandbox's root can ever have.
+/// All that the sandbox's root can ever have, and `WAKE_ALARM`, which the guest keeps to itself.
 const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(CapabilitySet::CHOWN)
     .union(CapabilitySet::DAC_OVERRIDE)
@@ -37,27 +36,30 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETPCAP)
     .union(CapabilitySet::SETUID)
-    .union(CapabilitySet::SYS_CHROOT);
+    .union(CapabilitySet::SYS_CHROOT)
+    .union(CapabilitySet::WAKE_ALARM);
 
 pub fn become_guest(
     process: &SingleThreaded,
     order: &Order,
     parts: &Parts,
-    users: BorrowedFd,
     filter: &[libc::sock_filter],
 ) -> Result<Infallible> {
     sys::raise_priority(GUEST_NICE).to("raise the guest's priority")?;
     for entrance in &parts.v1_entrances {
         rustix::io::write(entrance, b"0").to("join a cgroup")?;
     }
-    sys::unshare(libc::CLONE_NEWCGROUP | libc::CLONE_NEWIPC | libc::CLONE_NEWNET | libc::CLONE_NEWUTS)
-        .to("make namespaces")?;
+    sys::unshare(libc::CLONE_NEWCGROUP).to("make a cgroup namespace")?;
+    // The kernel would refuse this in the sandbox's own mount namespace, which shows no other /proc.
+    let proc = root::new_proc().to("mount /proc")?;
+    let users = namespaces::enter(process, proc.as_fd(), order.first_id).to("make namespaces")?;
+    let users = users.as_fd();
     rustix::process::setsid().to("start a session")?;
     rustix::system::sethostname(HOSTNAME).to("set the host name")?;
 
     let ((), disk) = channel::receive(parts.host).to("receive the disk")?;
     let disk = disk.first().ok_or(io::ErrorKind::InvalidData).to("receive the disk")?;
-    root::enter(order, parts.image, disk.as_fd(), users)?;
+    root::enter(order, parts.image, disk.as_fd(), proc.as_fd(), users)?;
     configure_network(order.first_id).to("configure the network")?;
     root::mask_proc()?;
     let null = File::options().read(true).write(true).open("/dev/null").to("open /dev/null")?;

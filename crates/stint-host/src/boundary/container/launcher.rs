@@ -7,12 +7,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Resource, Rlimit, Uid};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit};
 use rustix::thread::CapabilitiesSecureBits;
 
 use super::channel::{self, Answer, Order, Parts};
-use super::{IDS_PER_SANDBOX, init, root, seccomp};
+use super::{init, root, seccomp};
 use crate::error::{Context, HostError, Result};
 use crate::sys::SingleThreaded;
 
@@ -62,7 +62,6 @@ impl Drop for Launcher {
 /// Takes orders on standard input until the host process goes.
 pub fn run() -> Result<()> {
     let process = SingleThreaded::check().to("start the launcher")?;
-    let proc = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).to("open /proc")?;
     prepare_inheritance(&process).to("prepare the launcher")?;
     root::enter_staging()?;
     let filter = seccomp::program();
@@ -72,18 +71,13 @@ pub fn run() -> Result<()> {
             other => other.to("read an order")?,
         };
         let parts = Parts::from_list(&descriptors).ok_or(io::ErrorKind::InvalidData).to("read an order")?;
-        let launched =
-            user_namespace(&process, &proc, order.first_id).to("make a user namespace").and_then(|users| {
-                let child = || {
-                    // Above the descriptors that `exec` replaces.
-                    let Ok(host) = rustix::io::fcntl_dupfd_cloexec(parts.host, 16) else { return };
-                    let Err(error) = init::become_guest(&process, &order, &parts, users.as_fd(), &filter);
-                    let _ = channel::send(host, &error.explain(), &[]);
-                };
-                process
-                    .fork_into(parts.cgroup, libc::CLONE_NEWNS | libc::CLONE_NEWPID, child)
-                    .to("fork a sandbox")
-            });
+        let child = || {
+            // Above the descriptors that `exec` replaces.
+            let Ok(host) = rustix::io::fcntl_dupfd_cloexec(parts.host, 16) else { return };
+            let Err(error) = init::become_guest(&process, &order, &parts, &filter);
+            let _ = channel::send(host, &error.explain(), &[]);
+        };
+        let launched = process.fork_into(parts.cgroup, libc::CLONE_NEWPID, child).to("fork a sandbox");
         drop(descriptors);
         match launched {
             Ok((pid, pidfd)) => channel::send(io::stdin(), &Answer::Ok(pid.as_raw_pid()), &[pidfd.as_fd()]),
@@ -109,30 +103,4 @@ fn prepare_inheritance(process: &SingleThreaded) -> io::Result<()> {
     // Setting up borrows the sandbox's ids and still needs root's capabilities. Entering the user
     // namespace clears this again.
     Ok(rustix::thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?)
-}
-
-/// The namespace's owner is the sandbox's own root, because the kernel charges per-user quotas to the owner.
-fn user_namespace(process: &SingleThreaded, proc: &OwnedFd, first_id: u32) -> io::Result<OwnedFd> {
-    let act_as = |uid| rustix::thread::set_thread_res_uid(Uid::ROOT, uid, Uid::ROOT);
-    let map_ids = |pid: Pid| {
-        let open = |file, access: OFlags| {
-            rustix::fs::openat(
-                proc,
-                format!("{}/{file}", pid.as_raw_pid()),
-                access | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
-        for map in ["uid_map", "gid_map"] {
-            rustix::io::write(
-                open(map, OFlags::WRONLY)?,
-                format!("0 {first_id} {IDS_PER_SANDBOX}").as_bytes(),
-            )?;
-        }
-        Ok(open("ns/user", OFlags::RDONLY)?)
-    };
-    act_as(Uid::from_raw(first_id))?;
-    let namespace = process.with_new_user_namespace(map_ids);
-    act_as(Uid::ROOT)?;
-    namespace
 }

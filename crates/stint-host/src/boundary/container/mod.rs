@@ -6,13 +6,14 @@
 mod channel;
 mod init;
 pub mod launcher;
+mod namespaces;
 mod root;
 mod seccomp;
 mod syscalls;
 
 use std::collections::HashMap;
-use std::fs::{File, Permissions};
-use std::io::{self, Write};
+use std::fs::{self, File, Permissions};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -20,13 +21,13 @@ use std::sync::Arc;
 use channel::Order;
 use launcher::Launcher;
 use parking_lot::Mutex;
-use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountAttrFlags, OpenTreeFlags};
 use sha2::{Digest, Sha256};
 
 use super::{Boundary, Fate, Instance, Plan};
 use crate::cgroup::Cgroup;
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, path_of};
 use crate::disk::loop_device::{Access, LoopDevice};
 use crate::disk::{Filesystem, MIB, mount};
 use crate::error::{Context, HostError, Result};
@@ -176,18 +177,15 @@ fn first_host_id(loop_number: u32) -> Result<u32> {
 
 /// One copy for all sandboxes. Real root owns it and nobody may read it, so the kernel closes the
 /// guest's memory and its `/proc/1` to everyone inside.
+///
+/// It is not a memfd, of which CRIU would give each restored sandbox a copy that its root owns.
 fn guest_program() -> io::Result<File> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let create = |flags| rustix::fs::memfd_create("stint-guest", flags);
-    // Linux before 6.3 does not know the flag.
-    let mut file = File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
-    file.write_all(GUEST)?;
-    file.set_permissions(Permissions::from_mode(0o111))?;
-    rustix::fs::fcntl_add_seals(
-        &file,
-        SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
-    )?;
-    Ok(file)
+    let filesystem = mount::detached("tmpfs", "source=tmpfs", MountAttrFlags::empty())?;
+    let path = path_of(&filesystem).join("stint-guest");
+    fs::write(&path, GUEST)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o111))?;
+    mount::change_options(&filesystem, "ro")?;
+    File::open(&path)
 }
 
 #[cfg(test)]

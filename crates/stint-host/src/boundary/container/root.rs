@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -92,7 +92,13 @@ fn hardware_facts() -> Vec<(PathBuf, Vec<u8>)> {
 }
 
 /// Makes the sandbox's overlay the root, with `/dev`, `/sys` and `/proc`.
-pub fn enter(order: &Order, image: BorrowedFd, disk: BorrowedFd, users: BorrowedFd) -> Result<()> {
+pub fn enter(
+    order: &Order,
+    image: BorrowedFd,
+    disk: BorrowedFd,
+    proc: BorrowedFd,
+    users: BorrowedFd,
+) -> Result<()> {
     for (layer, path) in [(image, "/image"), (disk, "/disk")] {
         sys::map_mount_ids(layer, users)
             .and_then(|()| attach(layer, path))
@@ -111,11 +117,14 @@ pub fn enter(order: &Order, image: BorrowedFd, disk: BorrowedFd, users: Borrowed
     // From here on, no path of the image or the disk can lead outside the sandbox.
     sys.map_err(io::Error::from).and_then(|sys| attach_at_top(sys, "/sys")).to("mount /sys")?;
     mount_dev(order).to("mount /dev")?;
-    detached("proc", "source=proc", NO_DEVICES | NO_PROGRAMS)
-        .and_then(|it| attach_at_top(it, "/proc"))
-        .to("mount /proc")?;
+    attach_at_top(proc, "/proc").to("mount /proc")?;
     sys::set_filesystem_ids(0);
     Ok(())
+}
+
+/// Shows the caller's PID namespace.
+pub fn new_proc() -> io::Result<OwnedFd> {
+    detached("proc", "source=proc", NO_DEVICES | NO_PROGRAMS)
 }
 
 pub fn mask_proc() -> Result<()> {
