@@ -10,8 +10,10 @@ use crate::output::Format;
 
 #[derive(clap::Args)]
 pub struct Doctor {
-    #[arg(long, env = "STINT_DATA_DIR", default_value = "/var/lib/stint", value_name = "DIR")]
+    /// A data directory that may already hold the default image
+    #[arg(long, env = "STINT_DATA_DIR", default_value = super::DEFAULT_DATA_DIR, value_name = "DIR")]
     data_dir: PathBuf,
+    /// Where built images are kept
     #[arg(long, env = "STINT_CACHE_DIR", default_value = "/var/cache/stint", value_name = "DIR")]
     cache_dir: PathBuf,
     #[command(flatten)]

@@ -6,9 +6,11 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use crate::output;
+
+const DEFAULT_DATA_DIR: &str = "/var/lib/stint";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,8 +18,9 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// End a data directory's sandboxes, and delete them with all keys and records
     Purge {
-        #[arg(long, env = "STINT_DATA_DIR", default_value = "/var/lib/stint", value_name = "DIR")]
-        data_dir: PathBuf,
+        /// The data directory [default: /var/lib/stint]
+        #[arg(long, env = "STINT_DATA_DIR", value_name = "DIR")]
+        data_dir: Option<PathBuf>,
         /// Confirm that everything may be deleted
         #[arg(long)]
         yes: bool,
@@ -35,21 +38,7 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Doctor(doctor) => return doctor.run(),
-            Self::Purge { data_dir, yes: false } => {
-                bail!(
-                    "this deletes every sandbox, key and record in {}; add --yes to go ahead",
-                    data_dir.display()
-                )
-            }
-            Self::Purge { data_dir, yes: true } => {
-                stint_host::purge(&data_dir)?;
-                if data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-                    output::note(&format!(
-                        "{} also holds files that are not Stint's; they are kept",
-                        data_dir.display()
-                    ));
-                }
-            }
+            Self::Purge { data_dir, yes } => purge(data_dir, yes)?,
             Self::HostProcess { data_dir } => {
                 tracing_subscriber::fmt()
                     .with_writer(io::stderr)
@@ -61,4 +50,20 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn purge(data_dir: Option<PathBuf>, confirmed: bool) -> Result<()> {
+    // The file may name another directory than the default, and a wrong guess would delete the wrong one.
+    ensure!(
+        data_dir.is_some() || std::env::var_os("STINT_CONFIG").is_none(),
+        "purge does not read STINT_CONFIG; name the directory with --data-dir"
+    );
+    let data_dir = data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into());
+    let shown = data_dir.display();
+    ensure!(confirmed, "this deletes every sandbox, key and record in {shown}; add --yes to go ahead");
+    stint_host::purge(&data_dir)?;
+    if data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        output::note(&format!("{shown} also holds files that are not Stint's; they are kept"));
+    }
+    Ok(())
 }
