@@ -16,7 +16,7 @@ const VERSION: &str = "v1:";
 
 #[derive(Debug, thiserror::Error)]
 pub enum VaultError {
-    #[error("cannot use {}: {1}", .0.display())]
+    #[error("cannot use {0:?}: {1}")]
     Io(PathBuf, io::Error),
     #[error("{} is not a key that this Stint knows: restore it from a backup", .0.display())]
     BadKey(PathBuf),
