@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Micros;
+use crate::key::Key;
 use crate::policy::Policy;
 use crate::price::RateCard;
 use crate::settings::{CpuMode, DISK_MIB, MEMORY_MIB, Size, VCPU};
@@ -69,8 +70,17 @@ fn largest(policy: &Policy) -> Size {
 impl Exposure {
     /// `credit` is the account's balance, if it is prepaid. Budgets are left out, because a key chooses its
     /// labels and can start on a new value.
-    pub fn of(policy: &Policy, terms: &Terms, daily_limit: Option<Micros>, credit: Option<Micros>) -> Self {
-        let overall = tightest([(daily_limit, "the daily limit"), (credit, "the account's credit")]);
+    pub fn of_key(key: &Key, terms: &Terms, daily_limit: Option<Micros>, credit: Option<Micros>) -> Self {
+        let overall = tightest([
+            (key.revoked.map(|_| Micros::ZERO), "its revocation"),
+            (key.read_only.then_some(Micros::ZERO), "being read-only"),
+            (daily_limit, "the daily limit"),
+            (credit, "the account's credit"),
+        ]);
+        Self::of(key.ceilings(), terms, overall)
+    }
+
+    fn of(policy: &Policy, terms: &Terms, overall: Option<(Micros, &'static str)>) -> Self {
         let runaway = |name, case, unchecked: Micros, bounds: &[Bound]| {
             let all = bounds.iter().copied().chain(overall.map(|(amount, name)| (Some(amount), name)));
             let bound = tightest(all).filter(|(amount, _)| *amount <= unchecked);
@@ -134,7 +144,8 @@ mod tests {
     use crate::money::Dollars;
 
     fn rows(policy: &Policy, daily_limit: Option<Micros>) -> [String; 5] {
-        let exposure = Exposure::of(policy, &Terms::default(), daily_limit, None);
+        let exposure =
+            Exposure::of(policy, &Terms::default(), daily_limit.map(|limit| (limit, "the daily limit")));
         exposure.runaways.map(|row| format!("{} {}", row.worst, row.stopped_by.unwrap_or("-")))
     }
 
@@ -187,8 +198,8 @@ mod tests {
             };
             for rates in [RateCard::active(), RateCard::allocated()] {
                 let terms = Terms { rates, ..Terms::default() };
-                let open = Exposure::of(&Policy::OPEN, &terms, None, None).runaways;
-                let bound = Exposure::of(&policy, &terms, daily.map(Micros), None).runaways;
+                let open = Exposure::of(&Policy::OPEN, &terms, None).runaways;
+                let bound = Exposure::of(&policy, &terms, daily.map(|limit| (Micros(limit), ""))).runaways;
                 for (open, bound) in open.iter().zip(bound) {
                     prop_assert!(bound.worst.0 <= open.worst.0.min(daily.unwrap_or(u64::MAX)));
                 }

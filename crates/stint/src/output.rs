@@ -63,7 +63,7 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     use unicode_width::UnicodeWidthStr;
 
     let mut table = vec![header.map(str::to_owned)];

@@ -16,14 +16,10 @@ fn one_or_all(tx: &Tx<'_>, name: Option<&str>) -> Result<Vec<Account>, Refusal> 
 }
 
 impl Operator {
-    /// The account with this name, or all of them.
-    pub async fn accounts(&self, name: Option<&str>) -> Result<Vec<AccountSummary>, Refusal> {
-        let (name, now) = (name.map(str::to_owned), self.environment.now());
+    pub async fn accounts(&self) -> Result<Vec<AccountSummary>, Refusal> {
+        let now = self.environment.now();
         self.store
-            .read(move |tx| {
-                let accounts = one_or_all(tx, name.as_deref())?;
-                accounts.into_iter().map(|account| AccountSummary::read(tx, account, now)).collect()
-            })
+            .read(move |tx| tx.accounts()?.into_iter().map(|it| AccountSummary::read(tx, it, now)).collect())
             .await
     }
 

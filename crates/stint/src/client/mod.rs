@@ -9,6 +9,7 @@ mod run;
 mod sandboxes;
 mod shell;
 mod signals;
+mod top;
 mod unpack;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ pub enum Command {
     Create(sandboxes::Create),
     /// List sandboxes
     Ls(sandboxes::List),
+    /// Watch what is running, and what it costs
+    Top(top::Top),
     /// Run a command in a sandbox
     Exec(run::Exec),
     /// Open a terminal in a sandbox
@@ -62,6 +65,7 @@ impl Command {
             Self::Shell(command) => Ok(pass_on(command.run().await)),
             Self::Create(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Ls(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Top(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Cp(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Pause(targets) => targets.change(Transition::Pause).await,
             Self::Wake(targets) => targets.change(Transition::Wake).await,

@@ -1,10 +1,16 @@
 //! Commands on a data directory. They need no key, and so are for a person on the host.
 
+mod account;
+mod budget;
+mod credit;
 mod data_dir;
 mod detach;
 mod down;
+mod explain;
 mod host_process;
 mod key;
+mod ledger;
+mod policy_file;
 mod serve;
 mod settings;
 
@@ -16,10 +22,29 @@ use anyhow::Result;
 pub enum Command {
     /// Run the server
     Serve(Box<serve::Serve>),
-    /// Create, list and revoke API keys
+    /// Create API keys, and set what they may do and spend
     Key(key::Key),
+    /// Limit what sandboxes with a label may cost
+    Budget(OnData<budget::Action>),
+    /// Prepay an account
+    Credit(OnData<credit::Action>),
+    /// List accounts, and set how many sandboxes they may have
+    Account(OnData<account::Action>),
+    /// Add up settled charges by key, label, product or day
+    Usage(ledger::Usage),
+    /// Check the ledger
+    Ledger(OnData<ledger::Action>),
     /// Pause every sandbox, and end the server and its host process
     Down(settings::Location),
+}
+
+/// A family of commands that act on an existing data directory.
+#[derive(clap::Args)]
+pub struct OnData<Action: clap::Subcommand> {
+    #[command(flatten)]
+    location: settings::Location,
+    #[command(subcommand)]
+    action: Action,
 }
 
 impl Command {
@@ -27,10 +52,19 @@ impl Command {
         match self {
             Self::Serve(serve) => serve.run(),
             Self::Key(key) => block_on(key.run()),
+            Self::Budget(on) => block_on(on.action.run(operator(on.location)?)),
+            Self::Credit(on) => block_on(on.action.run(operator(on.location)?)),
+            Self::Account(on) => block_on(on.action.run(operator(on.location)?)),
+            Self::Usage(usage) => block_on(usage.run()),
+            Self::Ledger(on) => block_on(on.action.run(operator(on.location)?)),
             Self::Down(location) => block_on(down::run(location)),
         }?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn operator(location: settings::Location) -> Result<stint_control::Operator> {
+    data_dir::DataDir::existing(location.settings()?.data_dir())?.operator()
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
