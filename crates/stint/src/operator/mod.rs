@@ -7,6 +7,7 @@ mod data_dir;
 mod detach;
 mod down;
 mod explain;
+mod history;
 mod host_process;
 mod key;
 mod ledger;
@@ -34,6 +35,10 @@ pub enum Command {
     Usage(ledger::Usage),
     /// Check the ledger
     Ledger(OnData<ledger::Action>),
+    /// Show what happened to sandboxes and credit, newest first
+    Events(history::Events),
+    /// Show who changed what, newest first
+    Audit(history::Audit),
     /// Pause every sandbox, and end the server and its host process
     Down(settings::Location),
 }
@@ -57,6 +62,8 @@ impl Command {
             Self::Account(on) => block_on(on.action.run(operator(on.location)?)),
             Self::Usage(usage) => block_on(usage.run()),
             Self::Ledger(on) => block_on(on.action.run(operator(on.location)?)),
+            Self::Events(events) => block_on(events.run()),
+            Self::Audit(audit) => block_on(audit.run()),
             Self::Down(location) => block_on(down::run(location)),
         }?;
         Ok(ExitCode::SUCCESS)
