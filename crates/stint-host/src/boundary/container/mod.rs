@@ -52,12 +52,11 @@ pub struct Container {
 impl Container {
     pub fn new(data: Arc<DataDir>) -> Result<Self> {
         let guest = guest_program().to("prepare the guest program")?;
-        Ok(Self {
-            data,
-            guest,
-            images: Mutex::default(),
-            idle_launchers: Mutex::new(vec![Launcher::spawn()?]),
-        })
+        let idle_launchers = Mutex::new(vec![Launcher::spawn()?]);
+        let container = Self { data, guest, images: Mutex::default(), idle_launchers };
+        // Spares the first boot the wait. If it fails, that boot says why.
+        let _ = stint_image::find_base(&container.data.path).map(|id| container.mount_image(&id));
+        Ok(container)
     }
 
     /// A new mount of the image. All mounts of one device share a filesystem and its page cache.
