@@ -7,6 +7,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, Uid, getrlimit, setrlimit};
+use rustix::thread::CapabilitySet;
 use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD, User};
 
 use crate::accounts::{GROUP, PASSWD, open_regular, read_config, records};
@@ -15,6 +16,9 @@ use crate::sys;
 
 /// `prlimit` is allowed only on a process whose real, effective and saved ids all match the caller's.
 const SAVED_UID: u32 = 65534;
+/// Nobody may change the priority or scheduling of a process that holds a capability which they lack.
+/// This one allows nothing inside a user namespace.
+const OWN_CAPABILITY: CapabilitySet = CapabilitySet::WAKE_ALARM;
 
 pub struct Booted {
     pub listener: OwnedFd,
@@ -30,6 +34,7 @@ pub fn boot(machine_id: &str) -> io::Result<Booted> {
     let child_signals = sys::take_over_signals()?;
     rustix::io::ioctl_fionbio(&listener, true)?;
     rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::from_raw(SAVED_UID))?;
+    let _ = rustix::thread::remove_capability_from_bounding_set(OWN_CAPABILITY);
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let _ = rustix::thread::set_name(c"stint-guest");
