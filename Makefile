@@ -38,9 +38,10 @@ lint:
 	shellcheck .ci/run scripts/*
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
+# The guest's tests make namespaces, so test programs run as root.
 test-rust:
 	@scripts/setup compiler postgres
-	cargo test --locked --workspace
+	cargo test --locked --workspace --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
 test-black-box:
 	@scripts/setup host compiler python
