@@ -57,7 +57,7 @@ def test_every_unknown_field_is_named(http, sandbox):
     [
         ("vcpu", [0, 17, -1, 1.5, "2", 2**64], 16),
         ("memoryMiB", [127, 65_537], 128),
-        ("diskMiB", [3071, 409_601], 3072),
+        ("diskMiB", [63, 409_601], 64),
         ("timeoutSeconds", [-1, 86_401], 86_400),
         ("onLeaseEnd", ["explode"], "stop"),
         ("user", ["nobody"], "root"),

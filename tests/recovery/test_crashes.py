@@ -55,7 +55,7 @@ def test_sandboxes_in_every_state_are_adopted(own_server, runtime, crash):
     assert [process.wait().stdout for process in processes] == ["kept\n"] * 2
     assert output(running.pause().stop().restart(), "cat note") == running.id
 
-    for sandbox in [*sandboxes, runtime.sandboxes.create()]:
+    for sandbox in sandboxes:
         sandbox.delete()
     census.assert_empty()
 

@@ -83,6 +83,8 @@ for name, attempt in {
     "descriptors": lambda: os.readlink(f"/proc/{pid}/fd/" + os.listdir(f"/proc/{pid}/fd")[0]),
     "limit": lambda: resource.prlimit(pid, resource.RLIMIT_NOFILE, (4, 4)),
     "renice": lambda: os.setpriority(os.PRIO_PROCESS, pid, 19),
+    "schedule": lambda: os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0)),
+    "pin": lambda: os.sched_setaffinity(pid, os.sched_getaffinity(0)),
     "oom": raise_oom_score,
 }.items():
     try:
@@ -232,7 +234,14 @@ def test_pid_1_cannot_be_killed_or_stopped(root, init):
 def test_pid_1_cannot_be_traced_or_limited(root, init):
     control = output(root, "sleep 300 & echo $!")
     eventually(lambda: "sleep 300" in commands(root), "the control process")
-    assert set(python(root, REACH_PROCESS, control).split()) >= {"descriptors", "limit", "renice", "oom"}
+    assert set(python(root, REACH_PROCESS, control).split()) >= {
+        "descriptors",
+        "limit",
+        "renice",
+        "schedule",
+        "pin",
+        "oom",
+    }
     assert python(root, REACH_PROCESS, 1) == ""
     assert output(root, "echo served") == "served"
     assert host.status(init)["TracerPid"] == "0"

@@ -157,9 +157,11 @@ def test_a_writer_is_paused_before_the_hosts_pool_fills(make_server):
     neighbour.assert_unharmed()
 
 
-def test_cpu_is_capped(runtime):
-    sandbox = runtime.sandboxes.create(vcpu=1)
+def test_cpu_is_capped(own_server):
+    sandbox = own_server.client().sandboxes.create(vcpu=1)
     init = host.init_pid(sandbox)
+    # On a busy machine, competition would otherwise hold the sandbox below its cap.
+    host.favour_server_of(init)
     quota, period = host.cpu_quota(init)
     assert quota == period
 

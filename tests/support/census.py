@@ -46,6 +46,9 @@ class Census:
 
     def assert_empty(self) -> None:
         """The server holds what it held without sandboxes."""
+        # A host process attaches the image when it first needs it, and this one may be new.
+        with self._server.client(max_retries=4) as runtime:
+            runtime.sandboxes.create().delete()
         settles(self.take, self._empty)
         settles(self._list_files, self._files)
 

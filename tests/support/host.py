@@ -99,6 +99,15 @@ def cpu_quota(pid: int) -> tuple[int, int]:
     return int(quota), int(period)
 
 
+def favour_server_of(pid: int) -> None:
+    """Gives the cgroup that holds a server's sandboxes the greatest weight in the scheduler."""
+    directories = cgroups(pid)
+    if "cpu" in directories:
+        (directories["cpu"].parent / "cpu.shares").write_text("262144")
+    else:
+        (directories[""].parent / "cpu.weight").write_text("10000")
+
+
 def loop_device_labels() -> list[str]:
     """The name that each bound loop device was given."""
     get_status, status_bytes, name = 0x4C05, 232, slice(56, 120)  # LOOP_GET_STATUS64 and its struct loop_info64

@@ -141,7 +141,7 @@ class Server:
         if self._process:
             self._process.kill()
             self._process.wait()
-        if self.data_dir.exists():
+        if (self.data_dir / "stint.db").exists():
             self.command("purge", "--yes")
 
     def create_key(self, name: str | None = None, *flags: str, account: str | None = None) -> str:
