@@ -24,6 +24,7 @@ git -C source -c user.name=Test -c user.email=test@example.com -c commit.gpgsign
 # A copy of the dependencies that are already built saves minutes, and the originals stay as they are.
 mkdir -p "target/$PROFILE"
 for part in .fingerprint build deps; do cp -a --reflink=auto "$BUILT/$part" "target/$PROFILE"; done
+for part in CACHEDIR.TAG embedded; do [ ! -e "$BUILT/../$part" ] || cp -a "$BUILT/../$part" target; done
 cargo install --locked --git "file://$PWD/source" --root installed --target-dir target $FLAGS stint
 rm -rf source target
 """

@@ -43,9 +43,9 @@ def test_tls(make_server, certificate, monkeypatch):
         server.http().get("/v1/sandboxes")
 
 
-def test_a_bad_certificate_stops_the_start_and_is_named(server, certificate, tmp_path):
+def test_a_bad_certificate_stops_the_start_and_is_named(server, boundary, certificate, tmp_path):
     certificate["tls_cert"].write_text("not a certificate")
-    broken = Server(server.binary, tmp_path, "container", **certificate)
+    broken = Server(server.binary, tmp_path, boundary, **certificate)
     try:
         with pytest.raises(AssertionError, match="the server exited"):
             broken.start()
@@ -115,10 +115,10 @@ def test_two_servers_share_a_machine(make_server):
     assert output(second.client().sandboxes.create(), "echo served") == "served"
 
 
-def test_a_data_directory_may_have_a_long_and_odd_path(server, tmp_path):
+def test_a_data_directory_may_have_a_long_and_odd_path(server, boundary, tmp_path):
     directory = tmp_path / ("löng, odd: path " * 10)
     directory.mkdir()
-    odd = Server(server.binary, directory, str(server.settings["boundary"]))
+    odd = Server(server.binary, directory, boundary)
     try:
         assert output(odd.start().client().sandboxes.create(), "echo served") == "served"
     finally:

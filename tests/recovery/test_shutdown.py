@@ -76,5 +76,5 @@ def test_purge_needs_consent_and_a_server_that_is_down(own_server, sandbox):
 def test_purge_spares_files_that_are_not_stints(own_server):
     own_server.stop()
     (own_server.data_dir / "notes.txt").write_text("mine")
-    own_server.command("purge", "--yes", check=False)
+    own_server.command("purge", "--yes")
     assert [path.name for path in own_server.data_dir.iterdir()] == ["notes.txt"]

@@ -45,8 +45,7 @@ class Census:
         self._files = self._list_files()
 
     def assert_empty(self) -> None:
-        """The server holds what it held without sandboxes."""
-        # A host process attaches the image when it first needs it, and this one may be new.
+        """The server can still make a sandbox, and afterwards holds what it held without any."""
         with self._server.client(max_retries=4) as runtime:
             runtime.sandboxes.create().delete()
         settles(self.take, self._empty)
