@@ -148,7 +148,10 @@ impl Tx<'_> {
         }
         scope.restrict(&mut query);
         let by_day = *grouping == Grouping::Day;
-        query.push(if by_day { " GROUP BY 1 ORDER BY 1" } else { " GROUP BY 1 ORDER BY 2 DESC, 1" }, &[]);
+        query.push(
+            if by_day { " GROUP BY 1 ORDER BY 1" } else { " GROUP BY 1 ORDER BY 2 DESC, 1 NULLS FIRST" },
+            &[],
+        );
         query.push(" LIMIT ?", values![limit]);
         self.all(&query.sql, &query.parameters, |row| {
             let (name, key) = match grouping {
