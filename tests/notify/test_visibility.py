@@ -66,7 +66,7 @@ def test_only_its_own_key_reaches_a_webhook(team, receiver):
 def test_a_policy_must_allow_webhooks_and_stops_them_when_it_no_longer_does(server, team, receiver, tmp_path):
     allowing, forbidding = tmp_path / "allowing.toml", tmp_path / "forbidding.toml"
     allowing.write_text("allow_webhooks = true")
-    forbidding.write_text("")
+    forbidding.write_text("allow_webhooks = false")
     name, agent = team("agent", "--policy", str(allowing))
     receiver.status = 500
     receiver.answering.clear()
