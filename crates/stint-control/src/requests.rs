@@ -138,9 +138,12 @@ impl Control {
     }
 
     pub async fn update(&self, caller: &Caller, id: SandboxId, patch: Patch) -> Result<Sandbox, Refusal> {
-        self.act(caller, id, |control, owner, caller| async move {
-            control.converged(&owner).await?;
+        self.act(caller, id, move |control, owner, caller| async move {
+            // A budget that the sandbox joins must have room for all that it has used, settled or not.
+            let joining = control.converged(&owner).await?.meter.hold.is_some() && patch.labels.is_some();
+            let report = control.0.host.inspect(joining.then_some(id)).await?.pop();
             let overcommitted = control.commit(&owner, move |change| {
+                report.iter().for_each(|report| change.settle(report));
                 let min_seconds = change.config().min_seconds;
                 change.sandbox.update(patch, change.key.ceilings(), min_seconds, change.now)?;
                 change.check_name_is_free()?;

@@ -63,6 +63,11 @@ impl Purse {
         self.held > self.remaining()
     }
 
+    /// Whether a key can neither lower its limit nor choose to come under it.
+    pub fn is_beyond_keys(&self) -> bool {
+        matches!(self.kind, PurseKind::Credit | PurseKind::Daily)
+    }
+
     pub fn stop_reason(&self) -> StopReason {
         match self.kind {
             PurseKind::Credit => StopReason::InsufficientFunds,
@@ -181,12 +186,14 @@ impl Books {
             .map_or(Ok(()), Err)
     }
 
-    /// Charges for a reading out of the hold. Whatever the hold, or a limit lowered since, does not
-    /// cover is written off.
+    /// Charges for a reading out of the hold. Whatever the hold does not cover is written off, as is
+    /// what a daily limit or credit lowered since does not. A cap or a budget forgives nothing: a key can
+    /// lower those, and would shed its use before it reached the limits that a person set.
     pub fn settle(&mut self, sandbox: &mut Sandbox, reading: Reading, now: Timestamp) {
         let used = sandbox.meter.read(reading, now);
         let due = sandbox.due(Product::Compute);
-        let charged = due.min(sandbox.meter.held()).min(self.least(sandbox, Purse::remaining));
+        let forgiving = self.purses.iter().filter(|purse| purse.is_beyond_keys());
+        let charged = forgiving.map(Purse::remaining).fold(due.min(sandbox.meter.held()), Micros::min);
         if let Some(hold) = &mut sandbox.meter.hold {
             hold.amount -= charged;
         }

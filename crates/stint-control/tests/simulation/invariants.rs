@@ -21,8 +21,10 @@ pub struct Memory {
     sandboxes: BTreeMap<SandboxId, Sandbox>,
     lines: Vec<Line>,
     budgets: BTreeMap<BudgetId, Watched>,
-    /// Those whose hold a limit has been lowered beneath, which alone may have time written off.
+    /// Those whose hold a daily limit or credit was lowered beneath, which alone may have time written off.
     undercut: BTreeSet<SandboxId>,
+    /// All that each had been charged or held when its cap last changed, which a lower cap does not undo.
+    funded_before_cap: BTreeMap<SandboxId, Micros>,
 }
 
 struct Line {
@@ -37,6 +39,8 @@ struct Watched {
     /// Every sandbox seen with the label since the budget was set.
     members: BTreeSet<SandboxId>,
     total: Option<Micros>,
+    /// All that its members had been charged or held when it last tightened, which that does not undo.
+    funded_before: Micros,
 }
 
 struct Snapshot {
@@ -47,6 +51,10 @@ struct Snapshot {
     credit: Purse,
     budgets: Vec<(Budget, Purse)>,
     undercut: Vec<SandboxId>,
+}
+
+fn funded(sandbox: &Sandbox) -> Micros {
+    sandbox.meter.charged() + sandbox.meter.held()
 }
 
 impl World {
@@ -74,7 +82,9 @@ impl World {
             }
             let mut undercut = Vec::new();
             for sandbox in sandboxes.iter().filter(|sandbox| sandbox.meter.hold.is_some()) {
-                undercut.extend(tx.books(sandbox, now)?.is_overcommitted(sandbox).then_some(sandbox.id));
+                let purses = tx.books(sandbox, now)?.purses;
+                let lowered = purses.iter().any(|purse| purse.is_beyond_keys() && purse.is_overcommitted());
+                undercut.extend(lowered.then_some(sandbox.id));
             }
             let line = |row: &stint_store::sql::Row| {
                 Ok(Line { at: row.get(0)?, key: row.get(1)?, charged: row.get(2)? })
@@ -99,15 +109,13 @@ impl World {
     pub async fn check(&mut self) {
         let snapshot = self.snapshot().await;
         self.memory.undercut.extend(snapshot.undercut);
-        let lowered = self.check_budgets(&snapshot.sandboxes, &snapshot.budgets);
+        self.check_budgets(&snapshot.sandboxes, &snapshot.budgets);
         for sandbox in snapshot.sandboxes {
             let before = self.memory.sandboxes.get(&sandbox.id).cloned();
-            let tightened = before.as_ref().is_some_and(|before| {
-                (before.settings.max_total_cost, &before.settings.labels)
-                    != (sandbox.settings.max_total_cost, &sandbox.settings.labels)
-            });
-            if lowered || tightened {
-                self.memory.undercut.insert(sandbox.id);
+            if let Some(before) =
+                before.as_ref().filter(|it| it.settings.max_total_cost != sandbox.settings.max_total_cost)
+            {
+                self.memory.funded_before_cap.insert(sandbox.id, funded(before));
             }
             self.check_sandbox(before.as_ref(), &sandbox);
             if let Some(reason) =
@@ -133,16 +141,15 @@ impl World {
         }
     }
 
-    /// Returns whether a budget was created or lowered in this step.
-    fn check_budgets(&mut self, changed: &[Sandbox], budgets: &[(Budget, Purse)]) -> bool {
-        let (known, mut lowered) = (&self.memory.sandboxes, false);
+    fn check_budgets(&mut self, changed: &[Sandbox], budgets: &[(Budget, Purse)]) {
+        let known = &self.memory.sandboxes;
         let latest =
             |id: &SandboxId| changed.iter().find(|sandbox| sandbox.id == *id).unwrap_or_else(|| &known[id]);
         for (budget, purse) in budgets {
             let watched = self.memory.budgets.entry(budget.id).or_default();
             let raised = watched.limit.is_some_and(|limit| purse.limit > Some(limit));
             assert!(!raised || budget.source == BudgetSource::Person, "a key raised {budget:?}");
-            lowered |= budget.source != BudgetSource::Policy && !raised && watched.limit != purse.limit;
+            let members_before = watched.members.len();
             let candidates =
                 if watched.limit.is_none() { known.keys().map(latest).collect() } else { Vec::new() };
             watched.members.extend(candidates.into_iter().chain(changed).filter_map(|sandbox| {
@@ -153,16 +160,26 @@ impl World {
             let total: Micros = watched.members.iter().map(|id| latest(id).meter.charged()).sum();
             assert_eq!(total, purse.spent, "something escaped {budget:?}");
             let grew = watched.total.is_some_and(|before| total > before);
-            assert!(!grew || Some(total) <= purse.limit, "{total} spent under {budget:?}");
+            let relabelled = watched.members.len() > members_before
+                && changed.iter().any(|now| {
+                    known.get(&now.id).is_some_and(|before| before.settings.labels != now.settings.labels)
+                });
+            if watched.limit != purse.limit || relabelled {
+                watched.funded_before =
+                    watched.members.iter().filter_map(|id| known.get(id)).map(funded).sum();
+            }
+            let within = Some(total) <= purse.limit || total <= watched.funded_before;
+            assert!(!grew || within, "{total} spent under {budget:?}");
             (watched.limit, watched.total) = (purse.limit, Some(total));
         }
-        lowered
     }
 
     fn check_sandbox(&self, before: Option<&Sandbox>, sandbox: &Sandbox) {
         let Sandbox { meter, settings, size, .. } = sandbox;
         let grew = before.is_none_or(|before| meter.charged() > before.meter.charged());
-        assert!(!grew || settings.max_total_cost.is_none_or(|cap| meter.charged() <= cap), "passed its cap");
+        let funded_before = self.memory.funded_before_cap.get(&sandbox.id).copied().unwrap_or_default();
+        let within = settings.max_total_cost.is_none_or(|cap| meter.charged() <= cap.max(funded_before));
+        assert!(!grew || within, "passed its cap");
 
         let machines = self.host.machines.lock();
         let Some(machine) = machines.get(&sandbox.id.to_string()) else {

@@ -64,6 +64,16 @@ fn what_a_lowered_limit_cannot_cover_is_written_off() {
 }
 
 #[test]
+fn lowering_a_cap_or_a_budget_sheds_nothing() {
+    let mut books = books(None);
+    books.purses.push(Purse { kind: PurseKind::Budget("task=1".to_owned()), ..books.purses[0].clone() });
+    let mut sandbox = opened(&mut books).unwrap();
+    (sandbox.settings.max_total_cost, books.purses[1].limit) = (Some(Micros::ZERO), Some(Micros::ZERO));
+    books.settle(&mut sandbox, Reading { running_ms: 36_000, cpu_us: 0 }, T0);
+    assert_eq!((books.purses[0].spent, sandbox.meter.compute.written_off), (Micros(313), Micros::ZERO));
+}
+
+#[test]
 fn storage_beyond_a_limit_is_written_off() {
     let mut books = books(Some(5_000));
     let mut sandbox = opened(&mut books).unwrap();
