@@ -77,7 +77,7 @@ impl Control {
     }
 
     /// Adds the unsaved samples to every tier, and removes what is past its time.
-    pub(crate) async fn save_loads(&self) -> Result<(), Refusal> {
+    pub async fn save_loads(&self) -> Result<(), Refusal> {
         // Held until they are stored, so that a reader finds each sample exactly once.
         let mut loads = self.0.loads.write().await;
         let unsaved = std::mem::take(&mut loads.unsaved);

@@ -110,7 +110,7 @@ impl Server {
         let Notifications { reachable, mailer, retry_speedup } = notifications;
         let webhooks = Webhooks::new(control.clone(), vault, reachable);
         let notifier = tokio::spawn(Notifier { webhooks: webhooks.clone(), mailer, retry_speedup }.run());
-        let router = stint_api::router(control, host, webhooks)?;
+        let router = stint_api::router(control.clone(), host, webhooks)?;
 
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -136,6 +136,7 @@ impl Server {
         }
         data.remove(RESTART_ORDER)?;
         data.remove(URL)?;
+        control.save_loads().await?;
         tracing::info!(
             "the server has ended, and left {} and the host process running; `{}` pauses sandboxes and ends it",
             sandboxes(count_active(&store).await?),
