@@ -48,11 +48,14 @@ fn parse(text: &str) -> Result<Policy> {
     let explained = |error: toml::de::Error| {
         let problem = error.message().replace("u32", "a whole number, without quotes or a unit");
         let problem = problem.replace("a boolean", "true or false, without quotes");
+        let problem = problem.replace("a map", "a table, such as { task = 2 }");
         at(error.span().map_or(0, |span| span.start), problem.trim())
     };
     let keys: BTreeMap<Spanned<String>, IgnoredAny> = toml::from_str(text).map_err(|error| {
         anyhow!("{}. Each line is `key = value`, and each key appears once", explained(error))
     })?;
+    // As a failed download leaves it; taking it would remove every ceiling.
+    ensure!(!keys.is_empty(), "it sets nothing; for a policy without ceilings, write `version = 1`");
     let start_of = |name: &str| {
         let found = keys.keys().find(|key| key.get_ref() == name);
         found.map(|key| key.span().start)
