@@ -58,7 +58,8 @@ impl Control {
             let (boundary, image, size) = (sandbox.boundary.clone(), sandbox.image.clone(), sandbox.size);
             let (vcpu, memory_mib, disk_mib) = (size.vcpu, size.memory_mib, size.disk_mib);
             let network = Default::default();
-            let spec = Spec { id, boot: sandbox.boot, boundary, image, vcpu, memory_mib, disk_mib, network };
+            let (boot, from, volumes) = (sandbox.boot, None, Vec::new());
+            let spec = Spec { id, boot, boundary, image, vcpu, memory_mib, disk_mib, network, from, volumes };
             Request::Start { spec, grant }
         } else {
             Request::Thaw { id, grant }
@@ -150,7 +151,7 @@ fn finish_halt(
 ) -> Result<(), Refusal> {
     // The host may have less left than was asked for, as after a reboot.
     let reached = asked.max(match report.as_ref().map(|report| report.condition) {
-        Some(Condition::Running | Condition::Frozen(_)) => Halt::Pause,
+        Some(Condition::Running | Condition::Frozen(_) | Condition::Saved) => Halt::Pause,
         Some(Condition::Ended) => Halt::Stop,
         Some(Condition::Destroyed) | None => Halt::Discard,
     });

@@ -60,6 +60,7 @@ impl Host {
             version: host::VERSION,
             pid: std::process::id(),
             boundaries: self.machine.boundary_names(),
+            cannot_save: Some("this version of Stint cannot save memory".to_owned()),
         })
     }
 

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::network::{GatewaySettings, LogEntry, Network, Traffic, TrafficGrant};
+use crate::storage;
 
 pub const VERSION: u32 = 1;
 
@@ -25,7 +26,7 @@ pub enum Request {
     /// Applies the settings. Answered by [`Reply::Hello`].
     Hello(Capacity),
     /// Boots a sandbox, and answers once its guest does. On failure nothing is left running, and a
-    /// disk that this call made is removed. Answered by [`Reply::Report`], as are the next four.
+    /// disk that this call made is removed. Answered by [`Reply::Report`], as are the next five.
     Start {
         spec: Spec,
         grant: Grant,
@@ -34,15 +35,23 @@ pub enum Request {
     Freeze {
         id: String,
     },
+    /// Also restores a saved sandbox: the boot is the same, and its counters carry on. If the memory is
+    /// beyond restoring, this fails with [`ErrorCode::Corrupt`] and the sandbox has ended, with its files.
     Thaw {
         id: String,
         grant: Grant,
     },
-    /// Ends every process, frozen or not, and answers once the disk is durable and unmounted.
+    /// Moves a frozen sandbox to disk, which leaves it no process. On failure it stays frozen.
+    Save {
+        id: String,
+    },
+    /// Ends every process, frozen or not, drops any saved memory, and answers once the disk and the
+    /// volumes are durable and unmounted.
     Stop {
         id: String,
     },
-    /// Ends every process and removes the disk. The clean-up may finish after the answer.
+    /// Ends every process and removes the disk. Its volumes are durable and free at the answer; the rest
+    /// of the clean-up may finish later.
     Destroy {
         id: String,
     },
@@ -70,6 +79,8 @@ pub enum Request {
         id: String,
         port: u16,
     },
+    /// Answered by [`Reply::Items`].
+    Storage(storage::Request),
     /// Answered by [`Reply::Done`] once subscribed, then by a [`Reply::Report`] whenever a sandbox
     /// freezes or ends unasked, or needs a [`TrafficGrant`] or its [`Network`]. A watcher that falls
     /// behind is disconnected.
@@ -100,9 +111,15 @@ pub struct Spec {
     pub image: String,
     pub vcpu: u32,
     pub memory_mib: u32,
+    /// A disk that is smaller is grown first. None is ever shrunk.
     pub disk_mib: u32,
     #[serde(default)]
     pub network: Network,
+    /// The snapshot that boot 1 starts from: its disk, and its processes if it has memory.
+    #[serde(default)]
+    pub from: Option<String>,
+    #[serde(default)]
+    pub volumes: Vec<storage::Attachment>,
 }
 
 /// How long a sandbox may run. The watchdog freezes it at whichever bound comes first.
@@ -119,9 +136,17 @@ pub struct Grant {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
-    Hello { version: u32, pid: u32, boundaries: Vec<String> },
+    Hello {
+        version: u32,
+        pid: u32,
+        boundaries: Vec<String>,
+        /// Why memory cannot be saved here, with the remedy.
+        #[serde(default)]
+        cannot_save: Option<String>,
+    },
     Report(Report),
     Reports(Vec<Report>),
+    Items(Vec<storage::Item>),
     NetworkLog(Vec<LogEntry>),
     /// The certificate, in PEM, that signs what the gateway shows for a secret's hosts.
     Authority(String),
@@ -141,8 +166,11 @@ pub struct Report {
     pub running_ms: u64,
     pub cpu_us: u64,
     pub memory_bytes: u64,
-    /// Blocks that the disk holds beyond its template.
+    /// Blocks that the disk holds beyond its template, and any saved memory.
     pub disk_bytes: u64,
+    /// The host wants memory back, which saving frozen sandboxes gives it.
+    #[serde(default)]
+    pub memory_short: bool,
     #[serde(default)]
     pub traffic: Traffic,
     /// The [`Network::version`] in force. Absent for a live sandbox when a restarted host process has
@@ -156,6 +184,8 @@ pub struct Report {
 pub enum Condition {
     Running,
     Frozen(FreezeCause),
+    /// No process is left, and the memory is on disk.
+    Saved,
     /// No process is left, and the disk is kept.
     #[default]
     Ended,
@@ -182,7 +212,7 @@ pub struct Failure {
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
     NoCapacity,
-    /// The host has neither a process nor a disk of that sandbox.
+    /// The host has neither a process nor a disk of that sandbox, or lacks a snapshot or volume.
     NotFound,
     /// The host lacks the boundary; the message says what to install.
     Unsupported,
@@ -190,5 +220,7 @@ pub enum ErrorCode {
     PortClosed,
     /// A tunnel would pass the sandbox's last traffic grant, or its quota of tunnels.
     TrafficLimit,
+    /// Saved state cannot be used, now or later.
+    Corrupt,
     Failed,
 }
