@@ -1,0 +1,31 @@
+//! A sandbox's only way out.
+//!
+//! The sandbox's network namespace has no device but `lo`. A [`Link`] holds two sockets inside it, to
+//! which every look-up and every TCP connection is steered, and makes the matching calls outside. If
+//! this process dies, the network is closed.
+
+mod connection;
+mod dns;
+mod error;
+#[doc(hidden)]
+pub mod fuzz;
+mod gateway;
+mod greeting;
+mod link;
+mod log;
+mod meter;
+mod namespace;
+mod policy;
+mod quota;
+mod refusal;
+mod relay;
+mod secrets;
+mod store;
+#[allow(unsafe_code)]
+mod sys;
+mod upstream;
+
+pub use error::GatewayError;
+pub use gateway::Gateway;
+pub use link::{Link, Tunnel};
+pub use store::{CA_BUNDLE, DIRECTORY, is_own_file};
