@@ -1,0 +1,325 @@
+//! The store's SQL gives the same results on SQLite and on PostgreSQL.
+
+mod postgres_support;
+
+use std::fs;
+
+use serde_json::json;
+use stint_core::budget::{Budget, BudgetSource};
+use stint_core::credit::CreditState;
+use stint_core::event::{Actor, AuditEntry, Event};
+use stint_core::exposure::Terms;
+use stint_core::key::{Account, Key};
+use stint_core::lifecycle::Blueprint;
+use stint_core::load::{FINE, Load};
+use stint_core::meter::Reading;
+use stint_core::policy::Policy;
+use stint_core::price::RateCard;
+use stint_core::sandbox::{Sandbox, State};
+use stint_core::settings::{Settings, SizeRequest};
+use stint_core::time::{DAY, MINUTE};
+use stint_core::webhook::{DeliveryState, Endpoint, Health, Webhook};
+use stint_core::{Code, Micros, Refusal, Timestamp};
+use stint_store::{
+    BudgetScope, Dialect, Filter, Grouping, LogFilter, Outcome, Receipt, Store, Tx, UsageScope, migrate,
+};
+use uuid::Uuid;
+
+use self::postgres_support::Cluster;
+
+const T0: Timestamp = Timestamp(1_800_000_000_000);
+const LATER: Timestamp = Timestamp(T0.0 + 60_000);
+const MUCH_LATER: Timestamp = Timestamp(T0.0 + 100 * 86_400_000);
+
+/// Each is a transaction, and builds on those before it.
+const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] =
+    &[accounts, sandboxes_and_budgets, lists, money, loads, receipts, events, outbox];
+
+type Seen = Vec<String>;
+
+/// Runs queries, and notes their results.
+macro_rules! note {
+    ($seen:ident: $($query:expr),+ $(,)?) => {
+        $($seen.push(format!("{} = {:?}", stringify!($query), $query.unwrap()));)+
+    };
+}
+
+#[test]
+fn both_databases_give_the_same_results() {
+    let (cluster, directory) = (Cluster::start(), tempfile::tempdir().unwrap());
+    let (postgres, sqlite) =
+        (Store::on(cluster.engine()), Store::open(&directory.path().join("db")).unwrap());
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+        for _ in 0..2 {
+            postgres.write(|tx| Ok(migrate(tx, Dialect::Postgres))).await.unwrap().unwrap();
+        }
+        for store in [&sqlite, &postgres] {
+            let undone = |tx: &Tx<'_>| {
+                tx.insert_account(&account())?;
+                Err::<(), _>(Refusal::new(Code::Conflict, "Undone."))
+            };
+            assert_eq!(store.write(undone).await.unwrap_err().code, Code::Conflict);
+            assert_eq!(store.read(|tx| Ok(tx.accounts()?)).await, Ok(Vec::new()));
+        }
+        for step in SCENARIO {
+            let run = |tx: &Tx<'_>| {
+                let mut seen = Seen::new();
+                step(tx, &mut seen);
+                Ok(seen)
+            };
+            let (ours, theirs) = (sqlite.write(run).await.unwrap(), postgres.write(run).await.unwrap());
+            assert_eq!(ours.len(), theirs.len());
+            ours.iter().zip(&theirs).for_each(|(sqlite, postgres)| assert_eq!(sqlite, postgres));
+        }
+    });
+}
+
+#[test]
+fn the_scenario_calls_every_query() {
+    let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap().flatten();
+    let mut queries = Vec::new();
+    for source in sources.filter(|source| source.file_name() != "sql.rs") {
+        for block in fs::read_to_string(source.path()).unwrap().split("impl Tx<'_> {").skip(1) {
+            let methods = block.split("\n}").next().unwrap().split("pub fn ").skip(1);
+            queries.extend(methods.map(|method| method.split(['(', '<']).next().unwrap().to_owned()));
+        }
+    }
+    assert!(queries.iter().any(|name| name == "append_event"));
+    queries.retain(|name| !include_str!("postgres.rs").contains(&format!("tx.{name}(")));
+    assert!(queries.is_empty(), "add these to SCENARIO: {queries:?}");
+}
+
+fn id<Id: From<Uuid>>(number: u128) -> Id {
+    Uuid::from_u128(number).into()
+}
+
+fn account() -> Account {
+    Account { id: id(1), name: "lab".to_owned(), created_at: T0, max_running: None, max_kept: None }
+}
+
+fn key() -> Key {
+    Key {
+        id: id(2),
+        account: account().id,
+        name: "agent".to_owned(),
+        read_only: false,
+        account_wide: false,
+        policy: None,
+        created_at: T0,
+        revoked: None,
+    }
+}
+
+fn accounts(tx: &Tx<'_>, seen: &mut Seen) {
+    let (account, key) = (account(), key());
+    note!(seen:
+        tx.insert_account(&account),
+        tx.save_account(&Account { max_kept: Some(3), ..account.clone() }),
+        tx.insert_key(&key, "digest"),
+        tx.save_key(&Key { name: "naïve 'agent'".to_owned(), ..key.clone() }),
+        tx.account(account.id),
+        tx.account_named("lab"),
+        tx.account_named("LAB"),
+        tx.accounts(),
+        tx.key(key.id),
+        tx.key_with_digest("digest"),
+        tx.keys(),
+        tx.keys_of(account.id),
+        tx.set_limit(key.id, None),
+        tx.set_limit(account.id, Some(Micros(5_000_000_000))),
+    );
+}
+
+/// Creates a sandbox, runs it for a minute, and gives it the label `task`.
+fn run_sandbox(tx: &Tx<'_>, seen: &mut Seen, number: u128, task: Option<&str>) {
+    let blueprint = Blueprint {
+        boundary: "container".to_owned(),
+        image: "base".to_owned(),
+        size: SizeRequest::default().resolve(&Policy::OPEN).unwrap(),
+        settings: Settings::defaults(&Policy::OPEN),
+        rates: RateCard::active(),
+    };
+    let created = Sandbox::create(id(number), &key(), blueprint, T0).unwrap();
+    note!(seen: tx.save_sandbox(None, &created));
+    let (mut sandbox, mut books) = (created.clone(), tx.books(&created, T0).unwrap());
+    books.open(&mut sandbox, MINUTE * 5, T0).unwrap();
+    sandbox.finish_run(T0);
+    books.settle(&mut sandbox, Reading { running_ms: 60_000, cpu_us: 50_000_000 }, LATER);
+    sandbox.settings.name = task.map(|_| format!("box-{number}"));
+    sandbox.settings.labels.extend(task.map(|task| ("task".to_owned(), task.to_owned())));
+    note!(seen:
+        tx.save_books(&sandbox, &books, LATER),
+        tx.save_sandbox(Some(&created), &sandbox),
+        tx.join_budgets(&sandbox),
+        tx.join_budgets(&sandbox),
+        tx.books(&sandbox, LATER),
+    );
+}
+
+fn sandboxes_and_budgets(tx: &Tx<'_>, seen: &mut Seen) {
+    let scope = BudgetScope { account: account().id, key: Some(key().id), source: BudgetSource::Key };
+    let budget = |number, value: &str| Budget {
+        id: id(number),
+        account: scope.account,
+        source: scope.source,
+        key: scope.key,
+        label: "task".to_owned(),
+        value: value.to_owned(),
+        created_at: T0,
+    };
+    run_sandbox(tx, seen, 10, Some("42"));
+    note!(seen: tx.insert_budget(&budget(20, "42"), Micros(1)), tx.insert_budget(&budget(21, "none"), Micros(9)));
+    for (number, task) in [(11, Some("42")), (12, Some("43")), (13, None)] {
+        run_sandbox(tx, seen, number, task);
+    }
+    assert!(tx.has_reviews().unwrap());
+    note!(seen:
+        tx.budget(scope, "task", "42"),
+        tx.list_budgets(scope.account, None, None, None, 1),
+        tx.list_budgets(scope.account, scope.key, Some(("task", "none")), Some(1), 5),
+        tx.delete_budget(id(21)),
+        tx.budgets_in(scope),
+        tx.count_budgets(key().id),
+        tx.request_review(key().id),
+        tx.take_reviews().map(std::collections::BTreeSet::from_iter),
+        tx.has_reviews(),
+    );
+}
+
+fn lists(tx: &Tx<'_>, seen: &mut Seen) {
+    let (account, key) = (account().id, key().id);
+    let all = Filter { limit: 2, ..Filter::default() };
+    let narrow = Filter {
+        states: vec![State::Running, State::Paused],
+        labels: vec![("task".to_owned(), "42".to_owned())],
+        name: Some("box-11".to_owned()),
+        include_stopped: true,
+        cursor: Some(1),
+        limit: 2,
+    };
+    assert_eq!(tx.list_sandboxes(account, Some(key), &narrow, T0).unwrap().items[0].id, id(11));
+    note!(seen:
+        tx.sandbox(id(10)),
+        tx.sandbox_named(account, "box-12"),
+        tx.kept_sandboxes().map(|kept| kept.len()),
+        tx.fleet(key),
+        tx.newest_sandboxes(key, 2),
+        tx.list_sandboxes(account, None, &all, T0),
+        tx.list_sandboxes(account, None, &Filter { include_stopped: true, ..all }, T0),
+    );
+}
+
+fn money(tx: &Tx<'_>, seen: &mut Seen) {
+    let (account, key) = (account(), key());
+    let scope = UsageScope { since: Some(T0), until: Some(MUCH_LATER), ..UsageScope::of(&key) };
+    assert!(tx.charged_by(key.id, LATER).unwrap() > Micros::ZERO);
+    assert_eq!(tx.imbalances().unwrap(), [""; 0]);
+    note!(seen:
+        tx.record_credit_grant(account.id, Micros(5_000_000_000), "root", T0),
+        tx.record_credit_notice(&tx.latest_grant(account.id).unwrap().unwrap(), CreditState::Low),
+        tx.latest_grant(account.id),
+        tx.prepaid_accounts(),
+        tx.credit(account.id),
+        tx.daily(key.id, LATER + DAY),
+        tx.spending(account.id, LATER),
+        tx.save_terms(&Terms::default()),
+        tx.save_terms(&Terms { max_running: 7, ..Terms::default() }),
+        tx.terms(&account),
+        tx.ledger_lines(scope, Some(1), 2),
+        tx.ledger_lines(UsageScope { key: None, ..scope }, None, 9),
+    );
+    for grouping in [Grouping::Key, Grouping::Product, Grouping::Day, Grouping::Label("task".to_owned())] {
+        note!(seen: tx.usage_by(scope, &grouping, 9));
+    }
+}
+
+fn loads(tx: &Tx<'_>, seen: &mut Seen) {
+    for (at, size) in [(T0, 90), (T0, 10), (LATER, 5_000_000_000)] {
+        note!(seen: tx.add_load(FINE, at, id(10), Load::sample(Reading { running_ms: 5, cpu_us: size }, size)));
+    }
+    note!(seen: tx.loads(FINE, id(10), T0, LATER), tx.expire_loads(FINE, MUCH_LATER), tx.loads(FINE, id(10), T0, LATER));
+}
+
+fn receipts(tx: &Tx<'_>, seen: &mut Seen) {
+    let key = key().id;
+    for (name, outcome) in [("a", Outcome::Pending), ("a", Outcome::TooLarge), ("b", Outcome::Pending)] {
+        let receipt = Receipt {
+            key,
+            idempotency_key: name.to_owned(),
+            fingerprint: String::new(),
+            created_at: T0,
+            outcome,
+        };
+        note!(seen: tx.save_receipt(&receipt), tx.receipt(key, name, LATER));
+    }
+    note!(seen: tx.forget_receipt(key, "b"), tx.expire_receipts(MUCH_LATER, 1), tx.expire_receipts(MUCH_LATER, 1));
+}
+
+fn webhook() -> Webhook {
+    Webhook {
+        id: id(30),
+        account: account().id,
+        key: key().id,
+        url: "https://example.com/".to_owned(),
+        description: None,
+        events: vec!["*".to_owned()],
+        enabled: true,
+        sealed_secret: String::new(),
+        secret_hint: String::new(),
+        previous_sealed_secret: None,
+        created_at: T0,
+        updated_at: T0,
+        health: Health::default(),
+    }
+}
+
+fn events(tx: &Tx<'_>, seen: &mut Seen) {
+    let paused = Event::about(id(40), "sandbox.paused", &tx.sandbox(id(10)).unwrap().unwrap(), None, T0);
+    let low =
+        Event { id: id(41), owner: None, resource: None, kind: "credit.low".to_owned(), ..paused.clone() };
+    note!(seen:
+        tx.save_webhook(&Webhook { enabled: false, ..webhook() }),
+        tx.save_webhook(&webhook()),
+        tx.append_event(&paused),
+        tx.append_event(&low),
+        tx.new_delivery(Endpoint::Email, &low),
+    );
+    for (action, key) in [("sandbox.paused", Some(key().id)), ("credit.low", None)] {
+        let (action, target, actor) = (action.to_owned(), String::new(), Actor::Stint);
+        let entry = AuditEntry {
+            id: id(42),
+            account: account().id,
+            key,
+            at: T0,
+            action,
+            actor,
+            target,
+            detail: json!({}),
+        };
+        note!(seen: tx.append_audit(&entry));
+    }
+    for kind in [None, Some("sandbox.paused"), Some("sandbox."), Some("SANDBOX."), Some("%.")] {
+        let kind = kind.map(str::to_owned);
+        let filter = LogFilter { audience: (&key()).into(), kind, before: Some(9), limit: 1 };
+        note!(seen: tx.events(&filter, None), tx.events(&filter, paused.resource.as_deref()), tx.audit_log(&filter));
+    }
+    note!(seen: tx.expire_events(LATER, 9), tx.expire_events(MUCH_LATER, 9));
+}
+
+fn outbox(tx: &Tx<'_>, seen: &mut Seen) {
+    let (webhook, endpoint) = (webhook().id, Endpoint::Webhook(webhook().id));
+    assert_eq!(tx.due_endpoints(T0).unwrap(), [endpoint, Endpoint::Email]);
+    let mut first = tx.due_deliveries(endpoint, T0, 1).unwrap().remove(0);
+    first.cancel();
+    note!(seen:
+        tx.webhook(webhook),
+        tx.webhooks_of(account().id),
+        tx.save_delivery(&first),
+        tx.delivery(first.id),
+        tx.deliveries(webhook, Some(DeliveryState::Cancelled), Some(9), 1),
+    );
+    assert!(!tx.expire_deliveries(LATER, 9).unwrap() && tx.expire_deliveries(MUCH_LATER, 9).unwrap());
+    assert_eq!(tx.deliveries(webhook, None, None, 9).unwrap().items.len(), 1, "a pending one never expires");
+    tx.delete_webhook(webhook).unwrap();
+    assert_eq!(tx.due_endpoints(T0).unwrap(), [Endpoint::Email]);
+}
