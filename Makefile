@@ -23,6 +23,7 @@ build:
 run:
 	@scripts/setup host compiler
 	$(CARGO_BUILD) --release
+	@scripts/criu.sh >/dev/null || echo "warning: without CRIU, paused sandboxes stay in memory and cannot be forked." >&2
 	@scripts/start target/release/stint "$(DATA_DIR)" "$(LISTEN)"
 
 test:
@@ -41,10 +42,12 @@ lint:
 # The guest's tests make namespaces, so test programs run as root.
 test-rust:
 	@scripts/setup compiler postgres
+	@scripts/criu.sh >/dev/null
 	cargo test --locked --workspace --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
 test-black-box:
 	@scripts/setup host compiler python
+	@scripts/criu.sh >/dev/null
 	$(CARGO_BUILD_TESTED)
 	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider $(ARGS)
 
@@ -56,6 +59,7 @@ humaneval:
 
 bench:
 	@scripts/setup host compiler peers
+	@scripts/criu.sh >/dev/null
 	$(CARGO_BUILD) --release
 	$(CARGO_BUILD) --release --package stint-bench
 	scripts/as-root target/release/stint-bench --stint target/release/stint $(ARGS)
