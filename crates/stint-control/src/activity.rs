@@ -8,6 +8,8 @@ use stint_core::lifecycle::is_working;
 use stint_core::sandbox::Sandbox;
 use stint_core::settings::IdleMode;
 use stint_core::time::seconds;
+use stint_wire::host::Report;
+use stint_wire::network::Traffic;
 
 /// How often the host is asked what running sandboxes have used.
 pub(crate) const SAMPLE_GAP: Duration = Duration::from_secs(5);
@@ -22,6 +24,7 @@ pub(crate) struct Activity {
     closing: bool,
     sampled_at: Timestamp,
     sampled_cpu_us: u64,
+    sampled_traffic: Traffic,
 }
 
 fn unsaved_allowance(sandbox: &Sandbox) -> Duration {
@@ -43,6 +46,7 @@ impl Activity {
             closing: false,
             sampled_at: sandbox.meter.read_at,
             sampled_cpu_us: sandbox.meter.this_boot.cpu_us,
+            sampled_traffic: sandbox.meter.traffic.this_boot,
         }
     }
 
@@ -73,15 +77,14 @@ impl Activity {
         self.open_calls -= 1;
     }
 
-    pub fn sample(&mut self, sandbox: &Sandbox, cpu_us: u64, now: Timestamp) {
-        let cpu = Duration::from_micros(cpu_us.saturating_sub(self.sampled_cpu_us));
+    pub fn sample(&mut self, sandbox: &Sandbox, report: &Report, now: Timestamp) {
+        let cpu = Duration::from_micros(report.cpu_us.saturating_sub(self.sampled_cpu_us));
         let elapsed = now.since(self.sampled_at.max(sandbox.ready_at.unwrap_or_default()));
-        if self.open_calls > 0
-            || (sandbox.settings.idle_mode == IdleMode::Activity && is_working(cpu, elapsed))
-        {
+        let working = is_working(cpu, elapsed) || report.traffic != self.sampled_traffic;
+        if self.open_calls > 0 || (sandbox.settings.idle_mode == IdleMode::Activity && working) {
             self.touch(now);
         }
-        (self.sampled_at, self.sampled_cpu_us) = (now, cpu_us);
+        (self.sampled_at, self.sampled_cpu_us, self.sampled_traffic) = (now, report.cpu_us, report.traffic);
     }
 
     pub fn idle_at(&self, sandbox: &Sandbox) -> Option<Timestamp> {

@@ -93,7 +93,7 @@ impl Control {
         let mut reports = self.0.host.watch().await?;
         self.reconcile().await?;
         while let Some(report) = reports.next().await {
-            self.notice(&report);
+            self.hear(&report);
         }
         Ok(())
     }
@@ -101,19 +101,40 @@ impl Control {
     /// Has a sandbox tended if the host's report disagrees with its record. The report may be stale, so
     /// nothing is decided on it.
     pub fn notice(&self, report: &Report) {
-        let Some(entry) = report.id.parse().ok().and_then(|id| self.0.registry.get(id)) else { return };
-        match (entry.sandbox().state, report.condition) {
-            (State::Running, Condition::Running)
-            | (State::Paused, Condition::Frozen(_))
-            | (State::Stopped, _) => {}
-            _ => self.0.registry.tend_by(entry.id, self.now()),
+        let Some(entry) = self.entry_of(report) else { return };
+        let sandbox = entry.sandbox();
+        let agrees = matches!(
+            (sandbox.state, report.condition),
+            (State::Running, Condition::Running) | (State::Paused, Condition::Frozen(_))
+        );
+        if sandbox.state != State::Stopped
+            && !(agrees && report.network_version == Some(sandbox.network.version))
+        {
+            self.0.registry.tend_by(entry.id, self.now());
         }
+    }
+
+    /// Acts on a report that the host sent unasked. If the sandbox is still running, its gateway wants bytes.
+    pub fn hear(&self, report: &Report) {
+        let Some(entry) = self.entry_of(report) else { return };
+        entry.wants_traffic.fetch_or(report.condition == Condition::Running, Ordering::Relaxed);
+        self.0.registry.tend_by(entry.id, self.now());
+    }
+
+    fn entry_of(&self, report: &Report) -> Option<Arc<Entry>> {
+        self.0.registry.get(report.id.parse().ok()?)
     }
 
     /// Compares everything on the host with the store, and removes what the store says is gone.
     async fn reconcile(&self) -> Result<(), Refusal> {
         for report in self.0.host.reports(Request::Inspect(None)).await? {
-            self.notice(&report);
+            // A gateway that asked for bytes while nobody was watching does not ask again.
+            match self.entry_of(&report) {
+                Some(entry) if entry.sandbox().meter.traffic.is_at_bound(report.traffic) => {
+                    self.hear(&report)
+                }
+                _ => self.notice(&report),
+            }
             let Some(id) = report.id.parse().ok().filter(|id| self.0.registry.get(*id).is_none()) else {
                 continue;
             };
@@ -137,7 +158,7 @@ impl Control {
         Ok(())
     }
 
-    async fn review_all(&self, mut ids: Vec<SandboxId>) {
+    pub(crate) async fn review_all(&self, mut ids: Vec<SandboxId>) {
         ids.sort();
         ids.dedup();
         for entry in ids.iter().filter_map(|id| self.0.registry.get(*id)) {
@@ -156,9 +177,9 @@ impl Control {
         let (now, mut unsaved) = (self.now(), Vec::new());
         for report in &reports {
             self.notice(report);
-            let Some(entry) = report.id.parse().ok().and_then(|id| self.0.registry.get(id)) else { continue };
+            let Some(entry) = self.entry_of(report) else { continue };
             let sandbox = entry.sandbox();
-            entry.activity.lock().sample(&sandbox, report.cpu_us, now);
+            entry.activity.lock().sample(&sandbox, report, now);
             if entry.activity.lock().needs_saving(&sandbox) {
                 unsaved.push(entry);
             }

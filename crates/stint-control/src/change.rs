@@ -8,7 +8,8 @@ use stint_core::event::{Actor, AuditEntry, Event};
 use stint_core::funding::{Books, shortest_hold};
 use stint_core::key::Key;
 use stint_core::meter::Reading;
-use stint_core::sandbox::{Sandbox, State, not_found};
+use stint_core::sandbox::{Gateway, Sandbox, State, not_found};
+use stint_core::secret::Secret;
 use stint_core::{Code, Refusal, Timestamp};
 use stint_store::{Outcome, Receipt, Tx};
 use stint_wire::host::Report;
@@ -28,9 +29,12 @@ pub(crate) struct Change<'a> {
     saved_books: Books,
 }
 
-/// The counters in a report, unless they are of an earlier boot.
-pub(crate) fn reading(sandbox: &Sandbox, report: &Report) -> Option<Reading> {
-    (report.boot == sandbox.boot).then_some(Reading { running_ms: report.running_ms, cpu_us: report.cpu_us })
+/// Settles the counters in a report, unless they are of an earlier boot.
+pub(crate) fn settle(books: &mut Books, sandbox: &mut Sandbox, report: &Report, now: Timestamp) {
+    if report.boot == sandbox.boot {
+        books.settle(sandbox, Reading { running_ms: report.running_ms, cpu_us: report.cpu_us }, now);
+        books.settle_traffic(sandbox, report.traffic, now);
+    }
 }
 
 impl Control {
@@ -81,15 +85,39 @@ impl Change<'_> {
         if self.books.purses != self.saved_books.purses || !self.books.charges.is_empty() {
             self.tx.save_books(&self.sandbox, &self.books, self.now)?;
             self.books.charges.clear();
-            self.saved_books = self.books.clone();
         }
+        self.tx.save_outbound(
+            self.sandbox.account,
+            self.saved_books.outbound,
+            self.books.outbound,
+            self.now,
+        )?;
+        self.saved_books = self.books.clone();
         Ok(())
     }
 
     pub fn settle(&mut self, report: &Report) {
-        if let Some(reading) = reading(&self.sandbox, report) {
-            self.books.settle(&mut self.sandbox, reading, self.now);
+        settle(&mut self.books, &mut self.sandbox, report, self.now);
+    }
+
+    pub fn fund_traffic(&mut self, asked: bool) {
+        let cap_mib = self.key.ceilings().daily_traffic_mib(self.config().daily_traffic_mib);
+        self.books.fund_traffic(&mut self.sandbox, u64::from(cap_mib) << 20, asked, self.now);
+    }
+
+    /// Gives the sandbox its key's ceiling and the secrets that apply to it, and counts any change to its
+    /// network. Call it before anything has saved changed rules.
+    pub fn bind_network(&mut self) -> Result<(), Refusal> {
+        let mut secrets = self.tx.secrets_offered_to(self.key.account, self.key.id)?;
+        secrets.retain(|secret| secret.applies_to(&self.sandbox));
+        // Where two want one variable the last wins, which makes it the key's own.
+        secrets.sort_by_key(|secret| (secret.key == self.key.id, secret.name.clone(), secret.key));
+        let (old, ceiling) = (&self.sandbox.network, self.key.ceilings().network_ceiling());
+        let new = Gateway { ceiling, secrets: secrets.iter().map(Secret::binding).collect(), ..*old };
+        if old.version == 0 || new != *old || self.sandbox.settings.network != self.saved.settings.network {
+            self.sandbox.network = Gateway { version: old.version + 1, updated_at: self.now, ..new };
         }
+        Ok(())
     }
 
     /// Lets a sandbox that is about to run do so: within the counts, and with its first window paid for.
@@ -97,6 +125,7 @@ impl Change<'_> {
         self.key.may_write()?;
         let longest = self.config().longest_window;
         self.books.open(&mut self.sandbox, longest, self.now)?;
+        self.fund_traffic(false);
         self.save()?;
         if self.key.ceilings().binds_fleet() {
             self.key.ceilings().check_fleet(self.tx.fleet(self.key.id)?)?;

@@ -15,10 +15,12 @@ mod environment;
 pub mod host;
 mod loads;
 mod local_host;
+mod network;
 mod operator;
 mod reads;
 mod registry;
 mod requests;
+mod secrets;
 mod target;
 mod transitions;
 mod upkeep;
@@ -39,6 +41,7 @@ pub use local_host::LocalHost;
 pub use operator::{KeySummary, NewKey, Operator};
 use parking_lot::Mutex;
 pub use requests::{Created, NewSandbox};
+pub use secrets::{Applied, NewSecret};
 use stint_core::event::{Actor, BurstWatch, Origin};
 use stint_core::key::{self, Key};
 use stint_core::price::RateCard;
@@ -70,6 +73,8 @@ pub struct Config {
     pub longest_window: Duration,
     /// How many creates by one key in a minute make a `key.burst` event.
     pub burst_creates: u32,
+    /// One sandbox's traffic in 24 hours, both ways together.
+    pub daily_traffic_mib: u32,
 }
 
 /// Who is asking.
@@ -92,6 +97,7 @@ pub struct Control(Arc<Shared>);
 
 struct Shared {
     store: Store,
+    vault: Vault,
     host: Arc<dyn Host>,
     config: Config,
     environment: Arc<dyn Environment>,
@@ -105,13 +111,23 @@ impl Control {
     /// Loads the sandboxes and reconciles them with the host. Spawn [`Control::run`] next.
     pub async fn open(
         store: Store,
+        vault: Vault,
         host: Arc<dyn Host>,
         config: Config,
         environment: Arc<dyn Environment>,
     ) -> Result<Self, Refusal> {
         let (registry, bursts, samples, loads) = Default::default();
-        let control =
-            Self(Arc::new(Shared { store, host, config, environment, registry, bursts, samples, loads }));
+        let control = Self(Arc::new(Shared {
+            store,
+            vault,
+            host,
+            config,
+            environment,
+            registry,
+            bursts,
+            samples,
+            loads,
+        }));
         control.publish_terms().await?;
         control.recover().await?;
         Ok(control)
@@ -119,6 +135,10 @@ impl Control {
 
     pub fn store(&self) -> &Store {
         &self.0.store
+    }
+
+    pub(crate) fn vault(&self) -> &Vault {
+        &self.0.vault
     }
 
     pub fn config(&self) -> &Config {

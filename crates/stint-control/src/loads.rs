@@ -112,7 +112,7 @@ impl Control {
             }
         }
         drop(loads);
-        let (reports, now) = (self.measure(unsampled).await, self.now());
+        let (reports, now) = (Vec::from_iter(self.measure(unsampled).await.into_values()), self.now());
         let measured =
             |report: &Report| Some((report.id.parse().ok()?, (now, Sample::after(None, report, now).load)));
         latest.extend(reports.iter().filter_map(measured));

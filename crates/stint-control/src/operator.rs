@@ -145,6 +145,7 @@ impl Operator {
         self.change_key(name, move |operator, tx, key| {
             let at = key.revoked.map_or(operator.environment.now(), |revoked| revoked.at);
             key.revoked = Some(Revocation { at, delete_sandboxes });
+            tx.secrets_of(key.id)?.iter().try_for_each(|secret| tx.delete_secret(secret))?;
             operator.audit_key(
                 tx,
                 key,

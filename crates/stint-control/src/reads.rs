@@ -12,7 +12,7 @@ use stint_store::{Filter, Page};
 use stint_wire::host::Report;
 use tokio::time::timeout;
 
-use crate::change::reading;
+use crate::change::settle;
 use crate::registry::Entry;
 use crate::{Caller, Control};
 
@@ -62,12 +62,9 @@ impl Control {
     }
 
     /// What the host measures of these sandboxes now; nothing if it does not answer soon.
-    pub async fn measure(&self, ids: impl IntoIterator<Item = SandboxId>) -> Vec<Report> {
-        timeout(READING_PATIENCE, self.0.host.inspect(ids))
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default()
+    pub async fn measure(&self, ids: impl IntoIterator<Item = SandboxId>) -> HashMap<SandboxId, Report> {
+        let reports = timeout(READING_PATIENCE, self.0.host.inspect(ids)).await.ok().and_then(Result::ok);
+        reports.into_iter().flatten().filter_map(|report| Some((report.id.parse().ok()?, report))).collect()
     }
 
     /// Brings the copies up to this moment, as a settlement would, without committing anything.
@@ -77,17 +74,14 @@ impl Control {
             .filter(|sandbox| sandbox.meter.hold.is_some())
             .map(|sandbox| sandbox.id)
             .collect();
-        let reports: HashMap<_, _> =
-            self.measure(funded).await.into_iter().map(|report| (report.id.clone(), report)).collect();
+        let reports = self.measure(funded).await;
         let now = self.now();
         for sandbox in &mut sandboxes {
             if let Some(entry) = self.0.registry.get(sandbox.id) {
                 entry.activity.lock().apply_to(sandbox);
             }
-            if let Some(reading) =
-                reports.get(&sandbox.id.to_string()).and_then(|report| reading(sandbox, report))
-            {
-                Books::default().settle(sandbox, reading, now);
+            if let Some(report) = reports.get(&sandbox.id) {
+                settle(&mut Books::for_preview(), sandbox, report, now);
             }
         }
         if !sandboxes.iter().any(|sandbox| sandbox.owes_for_storage(now)) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use stint_core::sandbox::Sandbox;
@@ -18,6 +18,10 @@ pub(crate) struct Entry {
     pub activity: Mutex<Activity>,
     /// Its key, policy or limits may have changed.
     pub needs_review: AtomicBool,
+    /// Its gateway has asked for more bytes.
+    pub wants_traffic: AtomicBool,
+    /// The version of its network that the host last confirmed.
+    pub enforced_network: AtomicU64,
     owner: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -42,12 +46,18 @@ impl Entry {
             activity: Mutex::new(Activity::recovered(&sandbox, now)),
             record: watch::Sender::new(Arc::new(sandbox)),
             needs_review: AtomicBool::new(false),
+            wants_traffic: AtomicBool::new(false),
+            enforced_network: AtomicU64::new(0),
             owner: Arc::default(),
         })
     }
 
     pub fn sandbox(&self) -> Arc<Sandbox> {
         self.record.borrow().clone()
+    }
+
+    pub fn is_under_review(&self) -> bool {
+        self.needs_review.load(Ordering::Relaxed)
     }
 
     pub fn try_own(self: Arc<Self>) -> Option<Owner> {

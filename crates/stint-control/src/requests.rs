@@ -106,6 +106,7 @@ impl Control {
             };
             let admitted = control.commit_from(&owner, insert, move |change| {
                 change.key.ceilings().check(&change.sandbox, now)?;
+                change.bind_network()?;
                 change.join_budgets(true)?;
                 change.admit()?;
                 change.emit("sandbox.created", None)?;
@@ -145,8 +146,17 @@ impl Control {
             let overcommitted = control.commit(&owner, move |change| {
                 report.iter().for_each(|report| change.settle(report));
                 let min_seconds = change.config().min_seconds;
+                let sets_rules = patch.network.is_some();
                 change.sandbox.update(patch, change.key.ceilings(), min_seconds, change.now)?;
                 change.check_name_is_free()?;
+                change.bind_network()?;
+                if sets_rules {
+                    change.audit(
+                        "sandbox.network_changed",
+                        caller.actor(),
+                        serde_json::json!(change.sandbox.settings.network),
+                    )?;
+                }
                 change.join_budgets(true)?;
                 change.acknowledge(caller.receipt)?;
                 Ok(change.books.is_overcommitted(&change.sandbox))

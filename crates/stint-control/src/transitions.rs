@@ -1,9 +1,12 @@
 //! Starting, waking and halting: commit the intent, call the host, commit the outcome.
 
+use std::sync::atomic::Ordering;
+
 use serde_json::json;
 use stint_core::event::Actor;
 use stint_core::lifecycle::Lease;
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason};
+use stint_core::settings::Size;
 use stint_core::{Code, Refusal};
 use stint_store::Receipt;
 use stint_wire::host::{Condition, Grant, Report, Request, Spec};
@@ -16,7 +19,7 @@ pub(crate) fn grant(sandbox: &Sandbox) -> Grant {
     Grant {
         until_running_ms: Some(sandbox.meter.hold.map_or(0, |hold| hold.until_running_ms)),
         ends_at: sandbox.lease_end.map(|end| end.0),
-        ..Grant::default()
+        traffic: sandbox.meter.traffic.grant,
     }
 }
 
@@ -43,6 +46,7 @@ impl Control {
             let min_seconds = change.config().min_seconds;
             change.sandbox.begin_run(lease, change.key.ceilings(), min_seconds, change.now)?;
             change.sandbox.caused_by = Some(change.key.id);
+            change.bind_network()?;
             change.join_budgets(false)?;
             change.admit()
         })
@@ -52,29 +56,35 @@ impl Control {
 
     /// Runs a sandbox that is starting or resuming, whose window is funded.
     pub(crate) async fn launch(&self, owner: &Owner, receipt: Option<Receipt>) -> Result<(), Refusal> {
-        let sandbox = owner.sandbox();
-        let (id, grant, previous) = (sandbox.id.to_string(), grant(&sandbox), sandbox.state);
-        let request = if previous == State::Starting {
-            let (boundary, image, size) = (sandbox.boundary.clone(), sandbox.image.clone(), sandbox.size);
-            let (vcpu, memory_mib, disk_mib) = (size.vcpu, size.memory_mib, size.disk_mib);
-            let network = Default::default();
-            let (boot, from, volumes) = (sandbox.boot, None, Vec::new());
-            let spec = Spec { id, boot, boundary, image, vcpu, memory_mib, disk_mib, network, from, volumes };
-            Request::Start { spec, grant }
-        } else {
-            Request::Thaw { id, grant }
-        };
-        let refusal = match self.0.host.report(request).await {
+        let previous = owner.sandbox().state;
+        let refusal = match self.run_on_host(owner).await {
             Ok(Some(Report { condition: Condition::Running | Condition::Frozen(_), .. })) => {
                 let finished = self.commit(owner, move |change| finish_run(change, previous, receipt)).await;
                 return self.come_back_if_unsettled(owner, finished);
             }
             Ok(_) => Refusal::new(Code::SandboxStopped, "The sandbox ended on its host.")
                 .hint("Restart it if `diskKept` is true; otherwise create another."),
-            Err(error) => error.into(),
+            Err(refusal) => refusal,
         };
         self.come_back_if_unsettled(owner, self.abandon(owner).await)?;
         Err(refusal)
+    }
+
+    async fn run_on_host(&self, owner: &Owner) -> Result<Option<Report>, Refusal> {
+        let sandbox = owner.sandbox();
+        let (id, grant) = (sandbox.id.to_string(), grant(&sandbox));
+        if sandbox.state == State::Resuming {
+            self.enforce_network(owner, Some(owner.enforced_network.load(Ordering::Relaxed))).await?;
+            return Ok(self.0.host.report(Request::Thaw { id, grant }).await?);
+        }
+        let (boundary, image, network) =
+            (sandbox.boundary.clone(), sandbox.image.clone(), self.network_of(&sandbox).await?);
+        let Size { vcpu, memory_mib, disk_mib, .. } = sandbox.size;
+        let (boot, from, volumes) = (sandbox.boot, None, Vec::new());
+        let spec = Spec { id, boot, boundary, image, vcpu, memory_mib, disk_mib, network, from, volumes };
+        let report = self.0.host.report(Request::Start { spec, grant }).await?;
+        owner.enforced_network.store(sandbox.network.version, Ordering::Relaxed);
+        Ok(report)
     }
 
     /// Takes a sandbox that did not come up back to where it was.
@@ -131,7 +141,10 @@ impl Control {
             Halt::Stop => Request::Stop { id },
             Halt::Discard | Halt::Delete => Request::Destroy { id },
         };
-        let report = self.0.host.report(request).await?;
+        let mut report = self.0.host.report(request).await?;
+        if halt == Halt::Pause {
+            report = self.withdraw_grant(owner).await?.or(report);
+        }
         self.commit(owner, move |change| finish_halt(change, halt, report, receipt)).await
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use stint_core::funding::Shortfall;
+use stint_core::funding::{BLOCKED_RETRY, Shortfall};
 use stint_core::sandbox::{Halt, State, StopReason};
 use stint_core::settings::IdleMode;
 use stint_core::time::HOUR;
-use stint_core::{Refusal, Timestamp};
+use stint_core::{Micros, Refusal, Timestamp};
 use stint_wire::frame::Frame;
 use stint_wire::guest;
 use stint_wire::host::{Condition, FreezeCause, Report, Request};
@@ -91,18 +91,20 @@ impl Control {
             return Ok(());
         }
         let alive = |report: &Report| matches!(report.condition, Condition::Running | Condition::Frozen(_));
-        match self.0.host.inspect([owner.id]).await?.pop().filter(alive) {
-            None => self.halt(owner, Halt::Stop, Some(StopReason::HostStopped), None).await,
-            Some(_) if sandbox.state == State::Paused => Ok(()),
-            Some(Report { condition: Condition::Frozen(FreezeCause::DiskPressure), .. }) => {
-                self.halt(owner, Halt::Pause, Some(StopReason::DiskPressure), None).await
-            }
-            Some(report) if self.close_if_idle(owner, &report, now).await => {
-                let halted = self.halt(owner, sandbox.halt_when_idle(), Some(StopReason::Idle), None).await;
-                owner.activity.lock().reopen();
-                halted
-            }
-            Some(report) => self.keep_funded(owner, report).await,
+        let Some(report) = self.0.host.inspect([owner.id]).await?.pop().filter(alive) else {
+            return self.halt(owner, Halt::Stop, Some(StopReason::HostStopped), None).await;
+        };
+        self.enforce_network(owner, report.network_version).await?;
+        if sandbox.state == State::Paused {
+            Ok(())
+        } else if report.condition == Condition::Frozen(FreezeCause::DiskPressure) {
+            self.halt(owner, Halt::Pause, Some(StopReason::DiskPressure), None).await
+        } else if self.close_if_idle(owner, &report, now).await {
+            let halted = self.halt(owner, sandbox.halt_when_idle(), Some(StopReason::Idle), None).await;
+            owner.activity.lock().reopen();
+            halted
+        } else {
+            self.keep_funded(owner, report, review).await
         }
     }
 
@@ -111,6 +113,7 @@ impl Control {
         let reviewed = self.commit(owner, |change| {
             change.key.ceilings().tighten(&mut change.sandbox.settings);
             change.key.ceilings().shorten_lease(&mut change.sandbox, change.now);
+            change.bind_network()?;
             change.join_budgets(false)?;
             Ok((change.key.revoked, change.books.is_overcommitted(&change.sandbox)))
         });
@@ -131,17 +134,26 @@ impl Control {
     }
 
     /// Renews the window when that is due, and gives the host the bounds as they now stand.
-    async fn keep_funded(&self, owner: &Owner, report: Report) -> Result<(), Refusal> {
-        let condition = report.condition;
-        let frozen = condition != Condition::Running;
-        if frozen || owner.sandbox().meter.hold.is_none_or(|hold| hold.renew_at <= self.now()) {
+    async fn keep_funded(&self, owner: &Owner, mut report: Report, reviewed: bool) -> Result<(), Refusal> {
+        let (frozen, meter) = (report.condition != Condition::Running, owner.sandbox().meter);
+        let asked = owner.wants_traffic.swap(false, Ordering::Relaxed)
+            || (reviewed && meter.traffic.grant.last.is_some());
+        if frozen || asked || reviewed || meter.hold.is_none_or(|hold| hold.renew_at <= self.now()) {
+            if frozen {
+                report = self.withdraw_grant(owner).await?.unwrap_or(report);
+            }
             let renewed = self.commit(owner, move |change| {
                 change.settle(&report);
                 if frozen {
                     change.books.suspend(&mut change.sandbox, change.now);
+                    change.books.release_traffic(&mut change.sandbox);
                 }
                 let longest = change.config().longest_window;
-                Ok(change.books.renew(&mut change.sandbox, longest, change.now))
+                let renewed = change.books.renew(&mut change.sandbox, longest, change.now);
+                if renewed.is_ok() || !frozen {
+                    change.fund_traffic(asked || meter.traffic.held > Micros::ZERO);
+                }
+                Ok(renewed)
             });
             match renewed.await? {
                 Err(Shortfall::Exhausted(purse)) if frozen => {
@@ -152,6 +164,12 @@ impl Control {
                 // Short of money, it still runs out the window that it has paid for.
                 Ok(()) | Err(_) => {}
             }
+        }
+        let traffic = owner.sandbox().meter.traffic;
+        if asked && traffic.grant.last.is_none() && traffic.is_at_bound(traffic.this_boot) {
+            // Only holds are in the way, and the gateway is waiting.
+            owner.wants_traffic.store(true, Ordering::Relaxed);
+            self.0.registry.tend_by(owner.id, self.now() + BLOCKED_RETRY);
         }
         let (id, grant) = (owner.id.to_string(), grant(&owner.sandbox()));
         let request = if frozen { Request::Thaw { id, grant } } else { Request::Renew(vec![(id, grant)]) };
@@ -164,7 +182,7 @@ impl Control {
         if !due(owner) {
             return false;
         }
-        owner.activity.lock().sample(&sandbox, report.cpu_us, now);
+        owner.activity.lock().sample(&sandbox, report, now);
         let look_inside =
             sandbox.settings.idle_mode == IdleMode::Activity && report.condition == Condition::Running;
         if look_inside && due(owner) && self.has_foreground_work(owner).await {

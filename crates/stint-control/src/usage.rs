@@ -59,7 +59,12 @@ pub struct Usage {
 impl Control {
     pub(crate) async fn publish_terms(&self) -> Result<(), Refusal> {
         let config = self.config().clone();
-        let terms = Terms { rates: config.rates, max_running: config.max_running, max_kept: config.max_kept };
+        let terms = Terms {
+            rates: config.rates,
+            max_running: config.max_running,
+            max_kept: config.max_kept,
+            daily_traffic_mib: config.daily_traffic_mib,
+        };
         self.store().write(move |tx| Ok(tx.save_terms(&terms)?)).await
     }
 

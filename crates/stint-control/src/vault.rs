@@ -50,6 +50,12 @@ impl Vault {
         key.map(|key| Self(LessSafeKey::new(key))).ok_or(VaultError::BadKey(path))
     }
 
+    /// With a key that is kept nowhere, for a store that is kept nowhere either.
+    pub fn ephemeral() -> Self {
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &rand::random::<[u8; 32]>());
+        Self(LessSafeKey::new(key.expect("the key has the cipher's length")))
+    }
+
     /// `owner` names the record that holds the result, which no other record can then use.
     pub fn seal(&self, owner: &str, secret: &str) -> Result<String, VaultError> {
         let (nonce, mut text) = (rand::random::<[u8; NONCE_LEN]>(), secret.as_bytes().to_vec());

@@ -18,7 +18,7 @@ use stint_store::{Outcome, Page, Receipt, Store, Tx};
 use tokio::time::{Instant, sleep};
 
 use crate::target::{self, Target};
-use crate::{Caller, Control, Vault, VaultError};
+use crate::{Caller, Control, VaultError};
 
 const SECRET_PREFIX: &str = "whsec_";
 const HINT_CHARS: usize = 4;
@@ -43,7 +43,7 @@ pub struct WebhookPatch {
 #[derive(Clone)]
 pub struct Webhooks {
     control: Control,
-    vault: Arc<Vault>,
+
     reachable: Arc<Reachable>,
 }
 
@@ -76,8 +76,8 @@ impl WebhookPatch {
 }
 
 impl Webhooks {
-    pub fn new(control: Control, vault: Arc<Vault>, reachable: Reachable) -> Self {
-        Self { control, vault, reachable: Arc::new(reachable) }
+    pub fn new(control: Control, reachable: Reachable) -> Self {
+        Self { control, reachable: Arc::new(reachable) }
     }
 
     pub fn store(&self) -> &Store {
@@ -93,15 +93,15 @@ impl Webhooks {
     }
 
     pub fn secret(&self, webhook: &Webhook) -> Result<String, VaultError> {
-        self.vault.unseal(&webhook.id.to_string(), &webhook.sealed_secret)
+        self.control.vault().unseal(&webhook.id.to_string(), &webhook.sealed_secret)
     }
 
     /// The present secret, and the one before it during a rotation.
     pub fn signing_secrets(&self, webhook: &Webhook) -> Result<Vec<String>, VaultError> {
         let previous = webhook.previous_secret(self.now());
         // After the vault's key was lost, a rotation must be enough to mend the webhook.
-        let previous =
-            previous.and_then(|(sealed, _)| self.vault.unseal(&webhook.id.to_string(), sealed).ok());
+        let previous = previous
+            .and_then(|(sealed, _)| self.control.vault().unseal(&webhook.id.to_string(), sealed).ok());
         Ok([self.secret(webhook)?].into_iter().chain(previous).collect())
     }
 
@@ -296,7 +296,7 @@ impl Webhooks {
     /// The secret sealed, and its hint.
     fn new_secret(&self, id: WebhookId) -> Result<(String, String), VaultError> {
         let random = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
-        let sealed = self.vault.seal(&id.to_string(), &format!("{SECRET_PREFIX}{random}"))?;
+        let sealed = self.control.vault().seal(&id.to_string(), &format!("{SECRET_PREFIX}{random}"))?;
         Ok((sealed, random[random.len() - HINT_CHARS..].to_owned()))
     }
 

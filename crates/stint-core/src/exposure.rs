@@ -12,8 +12,7 @@ use crate::policy::Policy;
 use crate::price::RateCard;
 use crate::settings::{CpuMode, DISK_MIB, MEMORY_MIB, Size, VCPU};
 use crate::time::{DAY, millis, seconds};
-
-pub const TRAFFIC_GIB_PER_DAY: u64 = 500;
+use crate::traffic::DEFAULT_DAILY_CAP_MIB;
 
 /// The settings of a server that bear on cost. It records them, for commands that run without it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,11 +20,17 @@ pub struct Terms {
     pub rates: RateCard,
     pub max_running: u32,
     pub max_kept: u32,
+    pub daily_traffic_mib: u32,
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        Self { rates: RateCard::active(), max_running: 100, max_kept: 1_000 }
+        Self {
+            rates: RateCard::active(),
+            max_running: 100,
+            max_kept: 1_000,
+            daily_traffic_mib: DEFAULT_DAILY_CAP_MIB,
+        }
     }
 }
 
@@ -102,7 +107,8 @@ impl Exposure {
         let at_once = policy.max_sandboxes.unwrap_or(u32::MAX).min(terms.max_running);
         let full_disks = u64::from(terms.max_kept) * u64::from(size.disk_mib);
         let kept_mib = policy.max_stored_mib.map_or(full_disks, |mib| full_disks.min(mib.into()));
-        let traffic = rates.traffic(TRAFFIC_GIB_PER_DAY << 30).rounded_up();
+        let sent = |mib: u32| rates.traffic(u64::from(mib) << 20).rounded_up();
+        let is_closed = policy.network_ceiling().is_some_and(|rules| !rules.internet);
         let runaways = [
             runaway("A forgotten sandbox", format!("one of {shape}"), busy(DAY), &[idle, time, cost]),
             runaway(
@@ -126,9 +132,16 @@ impl Exposure {
             ),
             runaway(
                 "Traffic out",
-                format!("{TRAFFIC_GIB_PER_DAY} GiB from one sandbox"),
-                traffic,
-                &[(Some(traffic), "the sandbox's daily traffic cap")],
+                format!(
+                    "{} MiB from one sandbox{}",
+                    policy.daily_traffic_mib(terms.daily_traffic_mib),
+                    if is_closed { ", through previews only" } else { "" }
+                ),
+                sent(terms.daily_traffic_mib),
+                &[
+                    (policy.max_traffic_mib_per_day.map(sent), "max_traffic_mib_per_day"),
+                    (Some(sent(terms.daily_traffic_mib)), "the sandbox's daily traffic cap"),
+                ],
             ),
         ];
         Self { runaways, overall }

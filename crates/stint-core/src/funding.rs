@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::meter::{Hold, Product, Reading, Tally};
 use crate::sandbox::{Sandbox, StopReason};
 use crate::time::millis;
+use crate::traffic::Outbound;
 use crate::{Code, Micros, Refusal, Timestamp};
 
 pub const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
@@ -18,7 +19,7 @@ pub const FREEZE_MARGIN: Duration = Duration::from_millis(250);
 /// How soon a sandbox that only others' holds block tries again.
 pub const BLOCKED_RETRY: Duration = Duration::from_millis(200);
 /// A hold takes at most one part in this many, plus one per other holder, of what is free.
-const SHARES: u64 = 16;
+pub(crate) const SHARES: u64 = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PurseKind {
@@ -161,15 +162,22 @@ fn cap(sandbox: &Sandbox) -> Purse {
 #[derive(Debug, Clone, Default)]
 pub struct Books {
     pub purses: Vec<Purse>,
+    pub outbound: Outbound,
     pub charges: Vec<Charge>,
 }
 
 impl Books {
+    /// Books that only show what a settlement would add: no limit but the sandbox's own is in them, and no
+    /// allowance but what it has reserved.
+    pub fn for_preview() -> Self {
+        Self { outbound: Outbound { free_bytes: u64::MAX / 2, ..Outbound::default() }, ..Self::default() }
+    }
+
     fn with_cap(&self, sandbox: &Sandbox) -> impl Iterator<Item = Purse> {
         std::iter::once(cap(sandbox)).chain(self.purses.iter().cloned())
     }
 
-    fn least(&self, sandbox: &Sandbox, measure: impl Fn(&Purse) -> Micros) -> Micros {
+    pub(crate) fn least(&self, sandbox: &Sandbox, measure: impl Fn(&Purse) -> Micros) -> Micros {
         self.with_cap(sandbox).map(|purse| measure(&purse)).min().unwrap_or_default()
     }
 
@@ -186,14 +194,19 @@ impl Books {
             .map_or(Ok(()), Err)
     }
 
+    /// The most that a hold can turn into: what the limits that a key cannot touch still leave.
+    pub(crate) fn chargeable(&self) -> Micros {
+        let forgiving = self.purses.iter().filter(|purse| purse.is_beyond_keys());
+        forgiving.map(Purse::remaining).min().unwrap_or(Micros(u64::MAX))
+    }
+
     /// Charges for a reading out of the hold. Whatever the hold does not cover is written off, as is
     /// what a daily limit or credit lowered since does not. A cap or a budget forgives nothing: a key can
     /// lower those, and would shed its use before it reached the limits that a person set.
     pub fn settle(&mut self, sandbox: &mut Sandbox, reading: Reading, now: Timestamp) {
         let used = sandbox.meter.read(reading, now);
         let due = sandbox.due(Product::Compute);
-        let forgiving = self.purses.iter().filter(|purse| purse.is_beyond_keys());
-        let charged = forgiving.map(Purse::remaining).fold(due.min(sandbox.meter.held()), Micros::min);
+        let charged = due.min(sandbox.meter.held_for_running()).min(self.chargeable());
         if let Some(hold) = &mut sandbox.meter.hold {
             hold.amount -= charged;
         }
@@ -216,9 +229,8 @@ impl Books {
         );
     }
 
-    fn record(&mut self, tally: &mut Tally, charge: Charge) {
-        tally.charged += charge.amount.charged;
-        tally.written_off += charge.amount.written_off;
+    pub(crate) fn record(&mut self, tally: &mut Tally, charge: Charge) {
+        tally.add(charge.amount);
         self.purses.iter_mut().for_each(|purse| purse.spent += charge.amount.charged);
         if charge.amount != Tally::default() || charge.used != Reading::default() {
             self.charges.push(charge);
@@ -267,7 +279,8 @@ impl Books {
             return self.check_solvent(sandbox).and(Err(Shortfall::Blocked));
         }
         let share = self.least(sandbox, |purse| match purse.kind {
-            PurseKind::Cap => available(purse),
+            // Its only other claimant is the sandbox's own traffic.
+            PurseKind::Cap => Micros(available(purse).0 / 2),
             _ => Micros(available(purse).0 / (SHARES + u64::from(purse.holders.saturating_sub(1)))),
         });
         let affordable = sandbox.rates.busy_time(sandbox.size, share).saturating_sub(FREEZE_MARGIN);
@@ -290,6 +303,7 @@ impl Books {
 
     /// Ends a run that is halted and settled, and starts counting the disk if that is kept.
     pub fn close(&mut self, sandbox: &mut Sandbox, stored_bytes: u64, now: Timestamp) {
+        self.release_traffic(sandbox);
         if let Some(hold) = sandbox.meter.hold.take() {
             for purse in &mut self.purses {
                 purse.held -= hold.amount;
@@ -309,7 +323,7 @@ impl Books {
 
     fn replace_hold(&mut self, sandbox: &mut Sandbox, hold: Hold) {
         for purse in &mut self.purses {
-            purse.held = purse.held - sandbox.meter.held() + hold.amount;
+            purse.held = purse.held - sandbox.meter.held_for_running() + hold.amount;
         }
         sandbox.meter.hold = Some(hold);
     }

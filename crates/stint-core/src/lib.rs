@@ -21,8 +21,10 @@ pub mod price;
 pub mod published;
 pub mod refusal;
 pub mod sandbox;
+pub mod secret;
 pub mod settings;
 pub mod time;
+pub mod traffic;
 pub mod webhook;
 
 #[cfg(test)]

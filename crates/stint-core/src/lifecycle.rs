@@ -8,7 +8,7 @@ use crate::key::Key;
 use crate::meter::Meter;
 use crate::policy::Policy;
 use crate::price::RateCard;
-use crate::sandbox::{Halt, Sandbox, State, StopReason};
+use crate::sandbox::{Gateway, Halt, Sandbox, State, StopReason};
 use crate::settings::{IdleMode, MAX_SECONDS, OnIdle, OnLeaseEnd, Patch, Settings, Size, within};
 use crate::time::{DAY, seconds};
 use crate::{Code, Refusal, SandboxId, Timestamp};
@@ -53,6 +53,7 @@ impl Sandbox {
             settings,
             rates,
             meter: Meter::default(),
+            network: Gateway::default(),
             state: State::Starting,
             halting: None,
             stop_reason: None,
@@ -69,6 +70,7 @@ impl Sandbox {
             deleted_at: None,
         };
         sandbox.lease_end = sandbox.full_lease(now);
+        key.ceilings().check_network(&sandbox.settings.network)?;
         key.ceilings().check(&sandbox, now)?;
         Ok(sandbox)
     }
@@ -149,6 +151,7 @@ impl Sandbox {
     ) -> Result<(), Refusal> {
         policy.tighten(&mut self.settings);
         policy.shorten_lease(self, now);
+        patch.network.iter().try_for_each(|rules| policy.check_network(rules))?;
         let new_lease = patch.timeout_seconds.is_some() || patch.persistent == Some(true);
         if patch.idle_seconds.is_some() || patch.idle_mode.is_some() || patch.persistent.is_some() {
             self.last_active_at = now;

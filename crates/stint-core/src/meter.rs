@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::sandbox::Sandbox;
 use crate::time::millis;
+use crate::traffic::TrafficMeter;
 use crate::{Micros, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -16,6 +17,8 @@ pub enum Product {
     Compute,
     /// The disk of a paused or stopped sandbox.
     Storage,
+    /// Bytes sent beyond the monthly allowance.
+    Traffic,
 }
 
 impl Product {
@@ -23,6 +26,7 @@ impl Product {
         match self {
             Self::Compute => "compute",
             Self::Storage => "storage",
+            Self::Traffic => "traffic",
         }
     }
 }
@@ -52,6 +56,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub(crate) fn add(&mut self, more: Self) {
+        self.charged += more.charged;
+        self.written_off += more.written_off;
+    }
+
     fn accounted(self) -> Micros {
         self.charged + self.written_off
     }
@@ -73,14 +82,23 @@ pub struct Meter {
     pub compute: Tally,
     pub storage: Tally,
     pub hold: Option<Hold>,
+    pub traffic: TrafficMeter,
 }
 
 impl Meter {
     pub fn charged(&self) -> Micros {
-        self.compute.charged + self.storage.charged
+        self.compute.charged + self.storage.charged + self.traffic.cost.charged
+    }
+
+    pub fn written_off(&self) -> Micros {
+        self.compute.written_off + self.storage.written_off + self.traffic.cost.written_off
     }
 
     pub fn held(&self) -> Micros {
+        self.held_for_running() + self.traffic.held
+    }
+
+    pub(crate) fn held_for_running(&self) -> Micros {
         self.hold.map_or(Micros::ZERO, |hold| hold.amount)
     }
 
@@ -103,6 +121,7 @@ impl Meter {
 
     pub(crate) fn reboot(&mut self) {
         self.this_boot = Reading::default();
+        self.traffic.reboot();
     }
 
     /// Adds what is new in a reading, and returns it. An old or repeated reading adds nothing.
@@ -142,16 +161,19 @@ impl Sandbox {
 
     /// What has been used and is neither charged nor written off.
     ///
-    /// Compute rounds up, so that a loop of tiny sandboxes is not free and what is consumed never
+    /// Compute and traffic round up, so that a loop of tiny sandboxes is not free and what is consumed never
     /// exceeds what is charged. Storage rounds down, so that a stop does not seem to be charged twice.
     pub fn due(&self, product: Product) -> Micros {
-        let Meter { total, compute, .. } = self.meter;
+        let Meter { total, compute, traffic, .. } = self.meter;
         match product {
             Product::Compute => {
                 self.rates.compute(self.size, total.running_ms, total.cpu_us).rounded_up()
                     - compute.accounted()
             }
             Product::Storage => self.storage_due(&self.meter),
+            Product::Traffic => {
+                self.rates.traffic(traffic.billable_bytes).rounded_up() - traffic.cost.accounted()
+            }
         }
     }
 }

@@ -8,8 +8,10 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stint_wire::network::Rules;
 
 use crate::money::Dollars;
+use crate::network::RuleSet;
 use crate::sandbox::Sandbox;
 use crate::settings::{self, IdleMode, MAX_SECONDS, Settings, check_label, within};
 use crate::time::seconds;
@@ -38,10 +40,31 @@ pub struct Policy {
     pub max_retention_days: Option<u32>,
     /// All of the key's disks, counting that of a running sandbox as full.
     pub max_stored_mib: Option<u32>,
+    /// One sandbox's traffic in 24 hours, both ways together.
+    pub max_traffic_mib_per_day: Option<u32>,
     /// A webhook carries text that the key chose off the host.
     pub allow_webhooks: bool,
     /// A budget for each value of these labels, which every sandbox must then carry.
     pub budget_per_label_usd: BTreeMap<String, Dollars>,
+    pub network: Option<NetworkCeiling>,
+}
+
+/// The widest network rules.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NetworkCeiling {
+    /// Off unless stated, so that an empty `allow` list closes the network rather than open it.
+    pub internet: bool,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub connect: Vec<String>,
+}
+
+impl NetworkCeiling {
+    fn parse(&self) -> Result<RuleSet, Refusal> {
+        let Self { internet, allow, deny, connect } = self.clone();
+        RuleSet::parse(&Rules { internet, allow, deny, connect })
+    }
 }
 
 impl Default for Policy {
@@ -74,6 +97,8 @@ impl Policy {
         max_stored_mib: None,
         allow_webhooks: true,
         budget_per_label_usd: BTreeMap::new(),
+        max_traffic_mib_per_day: None,
+        network: None,
     };
 
     /// Refuses a policy that no sandbox could meet.
@@ -91,6 +116,7 @@ impl Policy {
         ] {
             ceiling.map(|ceiling| within(name, ceiling, range)).transpose()?;
         }
+        self.network.as_ref().map(NetworkCeiling::parse).transpose()?;
         if self.budget_per_label_usd.len() > MAX_LABEL_BUDGETS {
             return Err(Refusal::invalid(
                 "budget_per_label_usd",
@@ -135,6 +161,27 @@ impl Policy {
             return Err(refusal("max_timeout_seconds", ceiling, &what));
         }
         Ok(())
+    }
+
+    /// Judges rules that a key asks for. Rules older than the policy are left as they are, since replacing
+    /// them could open what they closed; the gateway enforces the ceiling on top of them.
+    pub fn check_network(&self, rules: &Rules) -> Result<(), Refusal> {
+        let Some(ceiling) = &self.network else { return Ok(()) };
+        if RuleSet::parse(rules)?.is_within(&ceiling.parse()?) {
+            return Ok(());
+        }
+        let shown = serde_json::to_string(&self.network_ceiling()).unwrap_or_default();
+        Err(refusal("network", shown, "rules that reach further"))
+    }
+
+    /// A ceiling that cannot be read closes the network.
+    pub fn network_ceiling(&self) -> Option<Rules> {
+        self.network.as_ref().map(|ceiling| ceiling.parse().unwrap_or_default().to_rules())
+    }
+
+    /// The server's daily cap on one sandbox's traffic, or this policy's if that is lower.
+    pub fn daily_traffic_mib(&self, server_mib: u32) -> u32 {
+        self.max_traffic_mib_per_day.map_or(server_mib, |ceiling| ceiling.min(server_mib))
     }
 
     /// Judges a key's sandboxes together, as a create, wake or restart would leave them.

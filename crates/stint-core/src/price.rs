@@ -119,6 +119,12 @@ impl RateCard {
         ))
     }
 
+    /// How many bytes beyond the allowance `amount` pays for.
+    pub fn traffic_bytes(&self, amount: Micros) -> u64 {
+        let bytes = (u128::from(amount.0) * GB).checked_div(self.traffic_out.0.into());
+        bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(u64::MAX)
+    }
+
     /// Sending `bytes` beyond the allowance.
     pub fn traffic(&self, bytes: u64) -> Exact {
         Exact::of(self.traffic_out, bytes.into(), PARTS / GB)

@@ -1,10 +1,14 @@
 //! The record of one sandbox.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use stint_wire::network::{CA_BUNDLE_PATH, CA_BUNDLE_VARIABLES, Rules};
 use utoipa::ToSchema;
 
 use crate::meter::Meter;
 use crate::price::RateCard;
+use crate::secret::Binding;
 use crate::settings::{Settings, Size};
 use crate::{AccountId, Code, KeyId, Refusal, SandboxId, Timestamp};
 
@@ -73,6 +77,17 @@ pub enum Halt {
     Delete,
 }
 
+/// What its gateway is told besides the sandbox's own rules.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gateway {
+    /// Counts changes to the rules and to the fields here.
+    pub version: u64,
+    pub updated_at: Timestamp,
+    /// From the key's policy.
+    pub ceiling: Option<Rules>,
+    pub secrets: Vec<Binding>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sandbox {
     pub id: SandboxId,
@@ -86,6 +101,7 @@ pub struct Sandbox {
     /// Fixed at create.
     pub rates: RateCard,
     pub meter: Meter,
+    pub network: Gateway,
     pub state: State,
     /// The intent behind `pausing` or `stopping`, which recovery carries out.
     pub halting: Option<Halt>,
@@ -108,6 +124,15 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    /// The variables of every command: its secrets' placeholders, under those that it was given.
+    pub fn guest_env(&self) -> BTreeMap<String, String> {
+        let secrets = &self.network.secrets;
+        let trust = CA_BUNDLE_VARIABLES.iter().filter(|_| !secrets.is_empty());
+        let trust = trust.map(|name| (name.to_string(), CA_BUNDLE_PATH.to_owned()));
+        let placeholders = secrets.iter().map(|secret| (secret.env.clone(), secret.placeholder.clone()));
+        trust.chain(placeholders).chain(self.settings.env.clone()).collect()
+    }
+
     /// Whether nothing of it is left on a host, so that it can never run again.
     pub fn is_gone(&self) -> bool {
         self.state == State::Stopped && !self.has_disk

@@ -5,10 +5,12 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
+use stint_wire::network::Rules;
 use utoipa::ToSchema;
 
+use crate::network::RuleSet;
 use crate::policy::Policy;
-use crate::{Code, Micros, Refusal};
+use crate::{Code, Micros, Refusal, secret};
 
 pub const VCPU: RangeInclusive<u32> = 1..=16;
 pub const MEMORY_MIB: RangeInclusive<u32> = 128..=65_536;
@@ -128,6 +130,9 @@ pub struct Settings {
     pub on_lease_end: OnLeaseEnd,
     pub max_total_cost: Option<Micros>,
     pub retention_days: Option<u32>,
+    pub network: Rules,
+    /// The names of the only secrets that it gets. Absent for all that apply.
+    pub secrets: Option<Vec<String>>,
 }
 
 // Written by hand so that the values of `env` can never reach a log.
@@ -155,6 +160,8 @@ pub struct Patch {
     pub on_lease_end: Option<OnLeaseEnd>,
     pub max_total_cost: Option<Option<Micros>>,
     pub retention_days: Option<Option<u32>>,
+    pub network: Option<Rules>,
+    pub secrets: Option<Vec<String>>,
 }
 
 impl Settings {
@@ -175,6 +182,8 @@ impl Settings {
             on_lease_end: OnLeaseEnd::default(),
             max_total_cost: None,
             retention_days: None,
+            network: policy.network_ceiling().unwrap_or(Rules { internet: true, ..Rules::default() }),
+            secrets: None,
         };
         policy.tighten(&mut settings);
         settings
@@ -202,6 +211,7 @@ impl Settings {
             }
             Some(given) => within("timeoutSeconds", given, min_seconds..=MAX_SECONDS)?,
         };
+        let network = patch.network.as_ref().map(RuleSet::parse).transpose()?;
         let mut env = self.env.clone();
         for (name, value) in patch.env {
             match value {
@@ -226,6 +236,8 @@ impl Settings {
             on_lease_end: patch.on_lease_end.unwrap_or(self.on_lease_end),
             max_total_cost: patch.max_total_cost.unwrap_or(self.max_total_cost),
             retention_days: patch.retention_days.unwrap_or(self.retention_days),
+            network: network.map_or_else(|| self.network.clone(), |rules| rules.to_rules()),
+            secrets: patch.secrets.or_else(|| self.secrets.clone()),
         };
         settings.validate()?;
         Ok(settings)
@@ -245,6 +257,9 @@ impl Settings {
             let message = format!("A sandbox's env holds at most {MAX_ENV_VARIABLES} variables and 32 KiB.");
             return Err(Refusal::new(Code::EnvTooLarge, message).hint("Write larger values to a file."));
         }
+        let secrets = self.secrets.as_deref().unwrap_or_default();
+        within("the number of secrets", secrets.len(), 0..=secret::MAX_PER_KEY)?;
+        secrets.iter().try_for_each(|name| secret::check_variable("secrets", name))?;
         within("deleteAfterStopSeconds", self.delete_after_stop_seconds, 0..=365 * MAX_SECONDS)?;
         self.retention_days.map(|days| within("days", days, RETENTION_DAYS)).transpose()?;
         self.max_total_cost.map(|cap| within("maxTotalCostMicros", cap.0, 0..=Micros::MAX.0)).transpose()?;

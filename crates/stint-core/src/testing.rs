@@ -4,13 +4,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
-use crate::Timestamp;
+use crate::funding::{Books, Purse, PurseKind};
 use crate::key::Key;
 use crate::lifecycle::Blueprint;
 use crate::policy::Policy;
 use crate::price::RateCard;
 use crate::sandbox::Sandbox;
 use crate::settings::{self, Patch, Settings, Size, SizeRequest};
+use crate::{Micros, Timestamp};
 
 pub const T0: Timestamp = Timestamp(1_800_000_000_000);
 
@@ -26,6 +27,16 @@ pub fn size(vcpu: u32, memory_mib: u32, disk_mib: u32) -> Size {
 pub fn any_size() -> impl Strategy<Value = Size> {
     (settings::VCPU, settings::MEMORY_MIB, settings::DISK_MIB)
         .prop_map(|(vcpu, memory, disk)| size(vcpu, memory, disk))
+}
+
+/// One key's day, with nothing spent.
+pub fn books(limit: Option<u64>) -> Books {
+    let [spent, aged, held, renewal_reserve] = [Micros::ZERO; 4];
+    let (id, kind, limit) = (String::new(), PurseKind::Daily, limit.map(Micros));
+    Books {
+        purses: vec![Purse { id, kind, limit, spent, aged, held, holders: 0, renewal_reserve }],
+        ..Books::default()
+    }
 }
 
 /// A sandbox that became ready at [`T0`], with no hold yet.

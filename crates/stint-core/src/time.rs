@@ -16,6 +16,11 @@ pub const DAY: Duration = Duration::from_secs(86_400);
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
+    /// Its month in UTC, as `YYYY-MM`.
+    pub fn month(self) -> String {
+        self.to_string()[..7].to_owned()
+    }
+
     /// Zero if `earlier` is later, as after the clock was set back.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))

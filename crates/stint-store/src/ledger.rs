@@ -51,6 +51,11 @@ const BALANCE_CHECKS: &[(&str, &str)] = &[
     ),
     ("a halted sandbox still has a hold", "SELECT id FROM sandboxes WHERE active = 0 AND renewal_reserve IS NOT NULL"),
     (
+        "a halted sandbox still holds money or allowance",
+        "SELECT account_id FROM sandboxes WHERE active = 0 AND held > 0
+         UNION SELECT id FROM accounts JOIN fleets ON owner_id = id WHERE active = 0 AND reserved_traffic_bytes > 0",
+    ),
+    (
         "an account has spent more than its credit",
         "SELECT p.id FROM purses p JOIN accounts a ON a.id = p.id WHERE p.spent > p.limit_micros",
     ),
@@ -125,7 +130,7 @@ impl Tx<'_> {
             values![sandbox.id],
             |row| purse(row, PurseKind::Budget(row.record::<Budget>(6)?.selector())),
         )?);
-        Ok(Books { purses, charges: Vec::new() })
+        Ok(Books { purses, outbound: self.outbound(sandbox.account, now)?, charges: Vec::new() })
     }
 
     pub fn save_books(&self, sandbox: &Sandbox, books: &Books, now: Timestamp) -> Result<()> {

@@ -12,6 +12,7 @@ mod events;
 mod ledger;
 mod loads;
 mod migrate;
+mod network;
 mod outbox;
 mod receipts;
 mod sandboxes;

@@ -41,6 +41,11 @@ impl Tx<'_> {
         self.all("SELECT record FROM sandboxes WHERE gone = 0", &[], |row| row.record(0))
     }
 
+    pub fn active_sandboxes(&self, account: AccountId) -> Result<Vec<Sandbox>> {
+        let query = "SELECT record FROM sandboxes WHERE account_id = $1 AND gone = 0 AND active = 1";
+        self.all(query, values![account], |row| row.record(0))
+    }
+
     /// Writes a sandbox over `before`, which is what this transaction last read or wrote of it.
     pub fn save_sandbox(&self, before: Option<&Sandbox>, sandbox: &Sandbox) -> Result<()> {
         let statement = match before {

@@ -16,6 +16,7 @@ use stint_core::meter::Reading;
 use stint_core::policy::Policy;
 use stint_core::price::RateCard;
 use stint_core::sandbox::{Sandbox, State};
+use stint_core::secret::Secret;
 use stint_core::settings::{Settings, SizeRequest};
 use stint_core::time::{DAY, MINUTE};
 use stint_core::webhook::{DeliveryState, Endpoint, Health, Webhook};
@@ -33,7 +34,7 @@ const MUCH_LATER: Timestamp = Timestamp(T0.0 + 100 * 86_400_000);
 
 /// Each is a transaction, and builds on those before it.
 const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] =
-    &[accounts, sandboxes_and_budgets, lists, money, loads, receipts, events, outbox];
+    &[accounts, sandboxes_and_budgets, lists, money, loads, receipts, events, outbox, network];
 
 type Seen = Vec<String>;
 
@@ -322,4 +323,39 @@ fn outbox(tx: &Tx<'_>, seen: &mut Seen) {
     assert_eq!(tx.deliveries(webhook, None, None, 9).unwrap().items.len(), 1, "a pending one never expires");
     tx.delete_webhook(webhook).unwrap();
     assert_eq!(tx.due_endpoints(T0).unwrap(), [Endpoint::Email]);
+}
+
+fn network(tx: &Tx<'_>, seen: &mut Seen) {
+    let (account, key) = (account().id, key().id);
+    let before = tx.outbound(account, T0).unwrap();
+    let mut after = before;
+    (after.sent_bytes, after.free_bytes, after.reserved_bytes) = (5 << 40, 100 << 30, 1 << 33);
+    let secret = Secret {
+        account,
+        key,
+        shared: true,
+        name: "TOKEN".to_owned(),
+        env: "TOKEN".to_owned(),
+        placeholder: "rtsec_1".to_owned(),
+        sealed_value: "v1:".to_owned(),
+        value_bytes: 1,
+        usage: Default::default(),
+        scope: Default::default(),
+        created_at: T0,
+        updated_at: T0,
+    };
+    note!(seen:
+        tx.save_outbound(account, before, after, T0),
+        tx.save_outbound(account, before, after, T0),
+        tx.outbound(account, T0),
+        tx.outbound(account, MUCH_LATER),
+        tx.active_sandboxes(account).map(|active| active.len()),
+        tx.save_secret(&secret),
+        tx.save_secret(&Secret { updated_at: LATER, ..secret.clone() }),
+        tx.secret(key, "TOKEN"),
+        tx.secrets_of(key),
+        tx.secrets_offered_to(account, id(99)),
+        tx.delete_secret(&secret),
+        tx.secret(key, "TOKEN"),
+    );
 }

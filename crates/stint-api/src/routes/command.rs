@@ -117,7 +117,7 @@ impl Launch {
         let sandbox = guest.sandbox();
         let settings = &sandbox.settings;
         spawn.user = guest_user(user.unwrap_or(settings.user));
-        spawn.env = settings.env.clone().into_iter().chain(spawn.env).collect();
+        spawn.env = sandbox.guest_env().into_iter().chain(spawn.env).collect();
         let attempt = Attempt::begin(cx).await?;
         (spawn.id, spawn.first_attempt_at) = (attempt.id, attempt.first_at.map(|at| at.0));
         let started = guest.spawn(spawn, &input).await;

@@ -12,6 +12,7 @@ use stint_core::settings::{
 use stint_core::{Code, Micros, Refusal};
 use utoipa::ToSchema;
 
+use super::network::NetworkRules;
 use super::unoffered::not_offered;
 use crate::http::error::Result;
 use crate::http::extract::nullable;
@@ -89,6 +90,7 @@ macro_rules! with_settings {
                     on_lease_end: one_of(("onLeaseEnd", self.on_lease_end), ("onTimeout", self.on_timeout))?,
                     max_total_cost: cap.map(|cap| cap.map(Micros)),
                     retention_days: self.retention_days,
+                    ..Patch::default()
                 })
             }
         }
@@ -128,10 +130,10 @@ with_settings! {
         /// Ignored.
         #[serde(rename = "pausable")]
         _pausable: Option<bool>,
-        /// Not offered.
-        network: Option<Value>,
-        /// Not offered.
-        secrets: Option<Value>,
+        /// Default: the whole internet, or the key's ceiling.
+        network: Option<NetworkRules>,
+        /// The names of the only secrets that it gets. Default: all that apply.
+        secrets: Option<Vec<String>>,
         /// Not offered.
         snapshot: Option<Value>,
         /// Not offered.
@@ -145,8 +147,6 @@ impl TryFrom<CreateSandbox> for NewSandbox {
     type Error = Refusal;
 
     fn try_from(mut fields: CreateSandbox) -> Result<Self> {
-        refuse_if_given("network", fields.network.as_ref())?;
-        refuse_if_given("secrets", fields.secrets.as_ref())?;
         refuse_if_given("snapshot", fields.snapshot.as_ref())?;
         refuse_if_given("spreadFrom", fields.spread_from.as_ref())?;
         refuse_if_given("volumes", fields.volumes.as_ref())?;
@@ -178,12 +178,19 @@ impl TryFrom<CreateSandbox> for NewSandbox {
             cpu: fields.cpu,
             cpu_floor_millis: fields.cpu_floor_millis,
         };
-        Ok(Self { size, boundary: fields.boundary.take(), get_or_create, settings: fields.into_patch()? })
+        let (boundary, network, secrets) =
+            (fields.boundary.take(), fields.network.take().map(Into::into), fields.secrets.take());
+        Ok(Self {
+            size,
+            boundary,
+            get_or_create,
+            settings: Patch { network, secrets, ..fields.into_patch()? },
+        })
     }
 }
 
 /// An empty list asks for nothing, and so is no error.
-fn refuse_if_given(field: &str, value: Option<&Value>) -> Result<()> {
+pub fn refuse_if_given(field: &str, value: Option<&Value>) -> Result<()> {
     match value {
         Some(given) if !given.as_array().is_some_and(Vec::is_empty) => {
             Err(not_offered(&format!("`{field}`")).hint("Leave the field out.").detail("field", field))

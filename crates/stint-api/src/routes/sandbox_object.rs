@@ -9,6 +9,7 @@ use stint_core::settings::{CpuMode, IdleMode, OnIdle, OnLeaseEnd, User};
 use utoipa::ToSchema;
 
 use super::is_false;
+use super::network::Traffic;
 use crate::http::idempotency::Receipted;
 use crate::http::openapi::{Describe, Draft};
 
@@ -86,7 +87,9 @@ pub struct SandboxObject {
     /// Absent from lists. Values are never returned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env_names: Option<Vec<String>>,
+    /// The names of the secrets whose placeholders it has.
     pub secrets: Option<Vec<String>>,
+    pub traffic: Traffic,
     /// It is stopped, and has a disk to restart from.
     pub disk_kept: bool,
     /// False once it has booted again, which ends its processes.
@@ -145,7 +148,8 @@ impl From<Sandbox> for SandboxObject {
             ended_at: sandbox.ended_at.map(Time),
             deleted_at: sandbox.deleted_at.map(Time),
             env_names: Some(settings.env.keys().cloned().collect()),
-            secrets: None,
+            secrets: Some(sandbox.network.secrets.iter().map(|secret| secret.name.clone()).collect()),
+            traffic: meter.traffic.total.into(),
             disk_kept: sandbox.state == State::Stopped && sandbox.has_disk,
             memory_restored: sandbox.boot == 1,
             reused: false,

@@ -40,9 +40,24 @@ struct Usage {
     trial: Option<String>,
     /// Always empty.
     allowances: Vec<String>,
+    outbound: OutboundUsage,
     kinds: Vec<KindUsage>,
     /// Newest first, deleted ones too, with what is not yet settled.
     resources: Vec<ResourceUsage>,
+}
+
+/// The whole account's traffic this month, since its keys share one allowance.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct OutboundUsage {
+    /// As `YYYY-MM`, in UTC.
+    month: String,
+    sent_bytes: u64,
+    free_bytes: u64,
+    billable_bytes: u64,
+    allowance_bytes: u64,
+    charged_micros: Decimal,
+    written_off_micros: Decimal,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -130,13 +145,14 @@ impl From<Sandbox> for ResourceUsage {
             rates: sandbox.rates.into(),
             charged_micros: meter.charged().into(),
             held_micros: meter.held().into(),
-            written_off_micros: (meter.compute.written_off + meter.storage.written_off).into(),
+            written_off_micros: meter.written_off().into(),
         }
     }
 }
 
 async fn usage(cx: Context) -> Answer<Json<Usage>> {
     let usage = cx.control.usage(&cx.caller).await?;
+    let outbound = cx.control.outbound(&cx.caller).await?;
     let purses = || usage.standing.keys.iter().map(|(_, purse)| purse);
     let spent: Micros = purses().map(|purse| purse.spent).sum();
     let held: Micros = purses().map(|purse| purse.held).sum();
@@ -152,6 +168,15 @@ async fn usage(cx: Context) -> Answer<Json<Usage>> {
         available: available.map(Into::into),
         trial: None,
         allowances: Vec::new(),
+        outbound: OutboundUsage {
+            month: cx.control.now().month(),
+            sent_bytes: outbound.sent_bytes,
+            free_bytes: outbound.free_bytes,
+            billable_bytes: outbound.sent_bytes - outbound.free_bytes,
+            allowance_bytes: u64::from(cx.control.config().rates.traffic_allowance_gib) << 30,
+            charged_micros: outbound.cost.charged.into(),
+            written_off_micros: outbound.cost.written_off.into(),
+        },
         kinds: vec![KindUsage {
             kind: "sandbox",
             resources: usage.sandboxes_made,

@@ -6,6 +6,8 @@ use stint_core::settings::{IdleMode, Labels, OnIdle, OnLeaseEnd, Patch, SizeRequ
 use stint_core::time::{DAY, HOUR, millis};
 use stint_core::{Code, Micros, Refusal};
 
+use stint_wire::network::Rules;
+
 use crate::world::{ACCOUNT, World};
 
 impl World {
@@ -30,7 +32,7 @@ impl World {
         for report in self.host.run_for(leap.unwrap_or(self.fate.number(1..longest))) {
             // A report can be lost with a host process.
             if !self.fate.one_in(10) {
-                self.control.notice(&report);
+                self.control.hear(&report);
             }
         }
         self.control.sample().await?;
@@ -59,6 +61,7 @@ impl World {
                 .maybe(5, &[None, Some(100), Some(1_000), Some(9_000)])
                 .map(|cap| cap.map(Micros)),
             retention_days: fate.maybe(8, &[None, Some(1), Some(30)]),
+            network: fate.maybe(6, &[true, false]).map(|internet| Rules { internet, ..Rules::default() }),
             ..Patch::default()
         }
     }

@@ -18,11 +18,13 @@ pub struct Machine {
     pub report: Report,
     /// Over all boots, whether or not anybody read it.
     pub consumed: Reading,
+    pub sent_bytes: u64,
     /// Some of it was lost to a reboot before it was read.
     pub lost_counters: bool,
     grant: Grant,
     vcpu: u64,
     busy_per_mille: u64,
+    bytes_per_ms: u64,
 }
 
 pub struct FakeHost {
@@ -45,6 +47,16 @@ impl Machine {
         }
     }
 
+    /// Sends for this long, and says whether the grant held anything back.
+    fn send(&mut self, ms: u64) -> bool {
+        let bound = self.grant.traffic.until_sent_bytes.min(self.grant.traffic.until_total_bytes);
+        let (wanted, allowed) =
+            (ms * self.bytes_per_ms, bound.saturating_sub(self.report.traffic.sent_bytes));
+        self.report.traffic.sent_bytes += wanted.min(allowed);
+        self.sent_bytes += wanted.min(allowed);
+        wanted > allowed
+    }
+
     fn thaw(&mut self, now: i64) {
         let (left, cause) = self.allowance(now);
         self.report.condition = if left > 0 { Condition::Running } else { Condition::Frozen(cause) };
@@ -64,9 +76,13 @@ impl FakeHost {
     pub fn run_for(&self, elapsed_ms: u64) -> Vec<Report> {
         let now = self.fate.now();
         self.fate.set_time(now + std::time::Duration::from_millis(elapsed_ms));
-        let mut frozen = Vec::new();
+        let mut announced = Vec::new();
         for machine in self.machines.lock().values_mut() {
             if machine.report.condition != Condition::Running {
+                // What a frozen sandbox left in its sockets can still go out.
+                if machine.is_alive() {
+                    machine.send(1);
+                }
                 continue;
             }
             let (left, cause) = machine.allowance(now.0);
@@ -78,15 +94,18 @@ impl FakeHost {
             machine.consumed.cpu_us += cpu_us;
             if ran >= left {
                 machine.report.condition = Condition::Frozen(cause);
-                frozen.push(machine.report.clone());
+            }
+            if machine.send(ran) || ran >= left {
+                announced.push(machine.report.clone());
             }
         }
-        frozen
+        announced
     }
 
     pub fn reboot(&self) {
         for machine in self.machines.lock().values_mut().filter(|machine| machine.is_alive()) {
             machine.report.condition = Condition::Ended;
+            machine.report.traffic = Default::default();
             (machine.report.running_ms, machine.report.cpu_us, machine.lost_counters) = (0, 0, true);
         }
     }
@@ -117,12 +136,15 @@ impl FakeHost {
                 let report = Report {
                     id: spec.id.clone(),
                     boot: spec.boot,
+                    network_version: Some(spec.network.version),
                     disk_bytes: self.fate.pick(&[1 << 20, 2 << 30]),
                     ..Report::default()
                 };
                 let mut machine = Machine {
                     report,
                     consumed: earlier.as_ref().map(|earlier| earlier.consumed).unwrap_or_default(),
+                    sent_bytes: earlier.as_ref().map_or(0, |earlier| earlier.sent_bytes),
+                    bytes_per_ms: self.fate.pick(&[0, 0, 0, 100, 100_000]),
                     lost_counters: earlier.is_some_and(|earlier| earlier.lost_counters),
                     grant,
                     vcpu: spec.vcpu.into(),
@@ -130,6 +152,9 @@ impl FakeHost {
                 };
                 machine.thaw(now);
                 Ok(machines.entry(spec.id).or_insert(machine).report.clone())
+            }
+            Request::SetNetwork { id, network } => {
+                with(&id, &|machine| machine.report.network_version = Some(network.version))
             }
             Request::Freeze { id } => with(&id, &when_alive(Condition::Frozen(FreezeCause::Requested))),
             Request::Stop { id } => with(&id, &when_alive(Condition::Ended)),

@@ -133,6 +133,9 @@ impl World {
             assert!(within || line.charged == Micros::ZERO, "{day} charged in 24 hours");
             self.memory.lines.push(line);
         }
+        if self.memory.sandboxes.values().any(|sandbox| sandbox.meter.traffic.cost.charged > Micros::ZERO) {
+            self.note("paid for traffic");
+        }
         let spent: Micros = self.memory.lines.iter().map(|line| line.charged).sum();
         assert!(snapshot.credit.limit.is_none_or(|credit| spent <= credit), "the balance is negative");
         self.check_counts();
@@ -191,6 +194,11 @@ impl World {
         assert!(accounted <= consumed, "charged {accounted} for {consumed}");
         let undercut = self.memory.undercut.contains(&sandbox.id);
         assert!(undercut || meter.compute.written_off == Micros::ZERO, "ran unfunded: {meter:?}");
+        assert!(undercut || meter.traffic.cost.written_off == Micros::ZERO, "sent unfunded: {meter:?}");
+        assert!(meter.traffic.total.sent_bytes <= machine.sent_bytes, "counted bytes twice");
+        if machine.report.condition == Condition::Running {
+            assert_eq!(machine.report.network_version, Some(sandbox.network.version), "runs under old rules");
+        }
         // Counters are also lost when the server dies between destroying a sandbox and recording that.
         if !machine.lost_counters && machine.report.condition != Condition::Destroyed {
             assert!(consumed <= accounted + meter.held(), "consumed {consumed}, beyond {meter:?}");

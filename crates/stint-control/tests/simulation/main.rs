@@ -57,6 +57,7 @@ async fn limits_hold_through_random_requests_and_crashes() {
         // A simulation that never meets a limit would prove nothing about it.
         for what in [
             "crash",
+            "paid for traffic",
             "refused: spending_limit_reached",
             "refused: budget_reached",
             "refused: budget_exceeded",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use stint_control::{Caller, Config, Control, NewKey, Operator, Store};
+use stint_control::{Caller, Config, Control, NewKey, Operator, Store, Vault};
 use stint_core::funding::DEFAULT_LONGEST_WINDOW;
 use stint_core::money::Dollars;
 use stint_core::policy::Policy;
@@ -69,16 +69,22 @@ impl World {
         let config = Config {
             image: "base".to_owned(),
             boundary: "container".to_owned(),
-            rates: fate.pick(&[RateCard::active(), RateCard::active(), RateCard::allocated()]),
+            rates: RateCard {
+                traffic_allowance_gib: fate.pick(&[0, 1, 100]),
+                ..fate.pick(&[RateCard::active(), RateCard::active(), RateCard::allocated()])
+            },
             min_seconds: 60,
             max_running: MAX_RUNNING,
             max_kept: 25,
             longest_window: DEFAULT_LONGEST_WINDOW,
             burst_creates: 5,
+            daily_traffic_mib: 3_000,
         };
         let host = FakeHost::new(fate.clone());
         let control =
-            Control::open(store(Some(fate.clone())), host.clone(), config, fate.clone()).await.unwrap();
+            Control::open(store(Some(fate.clone())), Vault::ephemeral(), host.clone(), config, fate.clone())
+                .await
+                .unwrap();
         fate.allow_crashes(true);
         let (sandboxes, memory, seen) = Default::default();
         Self { fate, host, control, person, callers, sandboxes, memory, seen }
@@ -97,7 +103,9 @@ impl World {
                 self.host.reboot();
             }
             let (store, config) = (self.control.store().clone(), self.control.config().clone());
-            if let Ok(control) = Control::open(store, self.host.clone(), config, self.fate.clone()).await {
+            if let Ok(control) =
+                Control::open(store, Vault::ephemeral(), self.host.clone(), config, self.fate.clone()).await
+            {
                 self.control = control;
             }
         }

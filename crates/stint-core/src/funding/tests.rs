@@ -3,13 +3,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::policy::Policy;
 use crate::settings::Patch;
-use crate::testing::{T0, any_size, running};
+use crate::testing::{T0, any_size, books, running};
 use crate::time::DAY;
-
-fn books(limit: Option<u64>) -> Books {
-    let purse = Purse { kind: PurseKind::Daily, limit: limit.map(Micros), ..cap(&sandbox()) };
-    Books { purses: vec![purse], charges: Vec::new() }
-}
 
 fn sandbox() -> Sandbox {
     running(Patch::default(), &Policy::OPEN)

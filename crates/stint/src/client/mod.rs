@@ -3,6 +3,7 @@
 mod attach;
 mod connect;
 mod copy;
+mod network;
 mod options;
 mod private_server;
 mod run;
@@ -37,6 +38,9 @@ pub enum Command {
     Shell(shell::Shell),
     /// Copy a file or directory into or out of a sandbox
     Cp(copy::Cp),
+    /// Show or set the network rules of a sandbox, or list where it went
+    #[command(subcommand)]
+    Net(network::Net),
     /// Freeze sandboxes, keeping their processes, memory and files
     Pause(sandboxes::Targets),
     /// Let paused sandboxes run again
@@ -67,6 +71,7 @@ impl Command {
             Self::Ls(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Top(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Cp(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Net(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Pause(targets) => targets.change(Transition::Pause).await,
             Self::Wake(targets) => targets.change(Transition::Wake).await,
             Self::Stop(targets) => targets.change(Transition::Stop).await,

@@ -5,6 +5,7 @@ use stint_client::{Client, NewSandbox};
 
 use super::attach::attach;
 use super::connect;
+use super::network::Rules;
 use super::options::{Invocation, Size};
 use super::private_server::{self, PrivateServer};
 use super::signals::Signals;
@@ -17,6 +18,8 @@ const LABEL: (&str, &str) = ("stint", "run");
 pub struct Run {
     #[command(flatten)]
     size: Size,
+    #[command(flatten)]
+    network: Rules,
     #[command(flatten)]
     invocation: Invocation,
 }
@@ -38,7 +41,10 @@ impl Run {
     }
 
     async fn on(&self, client: &Client, signals: &mut Signals) -> Result<u8> {
-        let wanted = NewSandbox { labels: [(LABEL.0.into(), LABEL.1.into())].into(), ..self.size.sandbox() };
+        let wanted = NewSandbox {
+            labels: [(LABEL.0.into(), LABEL.1.into())].into(),
+            ..self.network.add_to(self.size.sandbox())?
+        };
         // A create that is under way must be seen through, or its sandbox could not be deleted.
         let mut creating = std::pin::pin!(client.create(&wanted));
         let (created, interruption) = tokio::select! {

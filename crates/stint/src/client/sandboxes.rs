@@ -8,6 +8,7 @@ use serde::Serialize;
 use stint_client::{Filter, NewSandbox, Sandbox, SandboxInfo, Transition};
 
 use super::connect;
+use super::network::Rules;
 use super::options::{self, Identity, Pair, Size};
 use crate::output::{self, Format};
 
@@ -23,6 +24,8 @@ pub struct Create {
     label: Vec<Pair>,
     #[command(flatten)]
     size: Size,
+    #[command(flatten)]
+    network: Rules,
     #[command(flatten)]
     identity: Identity,
     /// Pause after running this long, such as 2h
@@ -44,7 +47,7 @@ impl Create {
             user: self.identity.user.name,
             timeout_seconds: self.timeout.map(|time| time.as_secs()),
             idle_pause_seconds: self.idle.map(|time| time.as_secs()),
-            ..self.size.sandbox()
+            ..self.network.add_to(self.size.sandbox())?
         };
         let info = connect::client()?.create(&sandbox).await?;
         Ok(if self.format.json { output::json(&info) } else { output::line(&info.id) }?)

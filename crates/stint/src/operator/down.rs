@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
-use stint_control::{Control, LocalHost, System};
+use stint_control::{Control, LocalHost, System, Vault};
 
 use super::data_dir::{DataDir, HOST_LOCK, RESTART_ORDER, SERVER_LOCK, URL};
 use super::host_process::{self, Restart};
@@ -35,7 +35,10 @@ pub async fn run(location: Location) -> Result<()> {
     }
     let host = Arc::new(LocalHost::new(&data.path, capacity));
     host_process::ensure(&data, &host, Restart::Never).await?;
-    let paused = Control::open(store, host.clone(), config, Arc::new(System)).await?.pause_all().await?;
+    let paused = Control::open(store, Vault::open(&data.path)?, host.clone(), config, Arc::new(System))
+        .await?
+        .pause_all()
+        .await?;
     host.exit().await?;
     data.lock(HOST_LOCK, END_TIME)?.context("the host process does not end; see host.log")?;
     output::note(&format!("paused {}, and ended the server and the host process", sandboxes(paused)));

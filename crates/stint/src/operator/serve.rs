@@ -44,7 +44,7 @@ impl Serve {
         }
         // All that can be wrong with the settings is found before anything is made.
         let settings = self.settings.over_file(self.location)?;
-        let (address, tls, capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
+        let (address, tls, mut capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
         let mut config = settings.control()?;
         let notifications = settings.notifications()?;
         stint_host::preflight()?;
@@ -54,6 +54,7 @@ impl Serve {
         let runtime = tokio::runtime::Runtime::new()?;
         let is_tls = tls.is_some();
         let port = Port::claim(address, tls)?;
+        capacity.gateway.api.push(port.address().to_string());
         config.image = stint_image::ensure_base(settings.cache_dir(), &data.path)?;
         if self.detach {
             drop((port, lock));
@@ -95,7 +96,7 @@ struct Server {
 impl Server {
     async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
         let Self { data, host, notifications, supervised } = self;
-        let vault = Arc::new(Vault::open(&data.path)?);
+        let vault = Vault::open(&data.path)?;
         let store = data.store()?;
         host_process::ensure(&data, &host, Restart::Always).await?;
         let boundaries = host.hello().await.context("the host process refuses the settings")?;
@@ -105,10 +106,10 @@ impl Server {
             config.boundary,
             boundaries.join(", ")
         );
-        let control = Control::open(store.clone(), host.clone(), config, Arc::new(System)).await?;
+        let control = Control::open(store.clone(), vault, host.clone(), config, Arc::new(System)).await?;
         let background = tokio::spawn(control.clone().run());
         let Notifications { reachable, mailer, retry_speedup } = notifications;
-        let webhooks = Webhooks::new(control.clone(), vault, reachable);
+        let webhooks = Webhooks::new(control.clone(), reachable);
         let notifier = tokio::spawn(Notifier { webhooks: webhooks.clone(), mailer, retry_speedup }.run());
         let router = stint_api::router(control.clone(), host, webhooks)?;
 

@@ -1,5 +1,6 @@
 //! The server's settings: flags over `STINT_` variables over one TOML file.
 
+mod gateway;
 pub mod notify;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use stint_core::money::Dollars;
 use stint_core::price::RateCard;
 use stint_core::settings::{MAX_SECONDS, within};
 use stint_core::time::seconds;
+use stint_core::traffic::DEFAULT_DAILY_CAP_MIB;
 use stint_wire::host::Capacity;
 
 const FORMAT_VERSION: u32 = 1;
@@ -94,6 +96,15 @@ pub struct Settings {
     /// Addresses or ranges, with commas, that may be reached although they are not public
     #[arg(long, env = "STINT_NETWORK_REACHABLE", value_name = "RANGES")]
     network_reachable: Option<String>,
+    /// The resolver that the gateway asks [default: the machine's]
+    #[arg(long, env = "STINT_NETWORK_DNS", value_name = "IP:PORT")]
+    network_dns: Option<String>,
+    /// An HTTP proxy through which the gateway reaches the internet
+    #[arg(long, env = "STINT_NETWORK_PROXY", value_name = "URL", hide_env_values = true)]
+    network_proxy: Option<String>,
+    /// One sandbox's traffic in 24 hours, both ways together [default: 512000]
+    #[arg(long, env = "STINT_DAILY_TRAFFIC_MIB", value_name = "MIB")]
+    daily_traffic_mib: Option<u32>,
     /// The mail server for warnings of low credit, such as smtps://USER:PASSWORD@example.com
     #[arg(long, env = "STINT_SMTP_URL", value_name = "URL", hide_env_values = true)]
     smtp_url: Option<String>,
@@ -213,7 +224,7 @@ impl Settings {
             total_disk_mib: total("total-disk-mib", self.total_disk_mib)?,
             tasks_per_sandbox: tasks.transpose()?,
             no_overcommit: self.overcommit == Some(false),
-            ..Capacity::default()
+            gateway: self.gateway()?,
         })
     }
 
@@ -232,6 +243,7 @@ impl Settings {
             max_kept: count("max-kept", self.max_kept, 1_000)?,
             longest_window: window.transpose()?.map_or(DEFAULT_LONGEST_WINDOW, seconds),
             burst_creates: count("burst-creates", self.burst_creates, 60)?,
+            daily_traffic_mib: self.daily_traffic_mib.unwrap_or(DEFAULT_DAILY_CAP_MIB),
         })
     }
 
