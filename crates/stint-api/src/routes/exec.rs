@@ -101,12 +101,13 @@ async fn run(
     Ok(Attempted { reply: Either::Left(Json(result)), replayed })
 }
 
-/// A timeout that the caller chose must fit in the sandbox's time, and any other is cut to it.
+/// A timeout that the caller chose must fit in the sandbox's time, and the default is cut to it.
 fn timeout_ms(asked: Option<u64>, time_left: Option<Duration>) -> Result<u64> {
     let left_ms = time_left.map_or(u64::MAX, millis);
     match asked {
-        // The SDK sends the maximum when its user chose none.
-        None | Some(MAX_TIMEOUT_MS) => Ok(asked.unwrap_or(DEFAULT_TIMEOUT_MS).min(left_ms).max(1)),
+        None => Ok(DEFAULT_TIMEOUT_MS.min(left_ms).max(1)),
+        // The SDK sends the maximum when its user chose none. Cutting it would void a later extension.
+        Some(MAX_TIMEOUT_MS) => Ok(MAX_TIMEOUT_MS),
         Some(asked) if asked <= left_ms => Ok(asked),
         Some(_) => {
             let seconds = left_ms / 1_000;
@@ -145,7 +146,7 @@ mod tests {
         let left = Some(Duration::from_secs(30));
         assert_eq!(timeout_ms(None, None), Ok(DEFAULT_TIMEOUT_MS));
         assert_eq!(timeout_ms(None, left), Ok(30_000));
-        assert_eq!(timeout_ms(Some(MAX_TIMEOUT_MS), left), Ok(30_000));
+        assert_eq!(timeout_ms(Some(MAX_TIMEOUT_MS), left), Ok(MAX_TIMEOUT_MS));
         assert_eq!(timeout_ms(Some(30_000), left), Ok(30_000));
         assert_eq!(timeout_ms(Some(30_001), left).unwrap_err().details["secondsLeft"], 30);
     }
