@@ -159,7 +159,11 @@ def test_a_person_sets_an_accounts_counts(agent, dear):
 def test_a_bad_policy_file_changes_nothing(agent, dear, tmp_path, command):
     owner, path = agent(policy="max_vcpu = 3"), tmp_path / "policy.toml"
     arguments = ["key", command, owner.name + "-new" * (command == "create"), "--policy", str(path)]
-    before = dear.command("key", "ls", "--json").stdout
+
+    def policies():
+        return {key["name"]: key["policy"] for key in json.loads(dear.command("key", "ls", "--json").stdout)}
+
+    before = policies()
     for content, message in [
         (b"\n\nmax_cpu = 1", "line 3, `max_cpu = 1`"),
         (b"#" * 70_000, "64 KiB"),
@@ -170,10 +174,10 @@ def test_a_bad_policy_file_changes_nothing(agent, dear, tmp_path, command):
         done = dear.command(*arguments, check=False)
         assert (done.returncode, done.stdout) == (1, "")
         assert message in done.stderr
-    assert dear.command("key", "ls", "--json").stdout == before
+    assert policies() == before
     path.write_bytes(b"\xef\xbb\xbf# Saved on Windows\r\nmax_vcpu = 1\r\n")
     dear.command(*arguments)
-    assert json.loads(dear.command("key", "ls", "--json").stdout)[-1]["policy"]["max_vcpu"] == 1
+    assert policies()[arguments[2]]["max_vcpu"] == 1
 
 
 def test_history_survives_a_restart_and_the_check_finds_a_damaged_ledger(agent, own_server):
