@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD, User};
+use stint_wire::network::GATEWAY_ADDRESS;
 
 use crate::accounts::{GROUP, PASSWD, open_regular, read_config, records};
 use crate::identity::{Account, WORKSPACE, account};
@@ -55,6 +56,7 @@ fn furnish(machine_id: &str) {
     let _ = write_machine_id(machine_id);
     add_accounts();
     let _ = add_hosts();
+    let _ = add_name_server();
 }
 
 fn make_directory(path: &str, mode: u32, owner: u32) -> io::Result<()> {
@@ -117,6 +119,16 @@ fn add_hosts() -> io::Result<()> {
         lines += &format!("127.0.1.1\t{hostname}\n");
     }
     append(PATH, &hosts, &lines)
+}
+
+/// The gateway answers at any address, but some resolvers insist on being given one.
+fn add_name_server() -> io::Result<()> {
+    const PATH: &str = "/etc/resolv.conf";
+    let config = read_config(PATH);
+    if config.lines().any(|line| line.starts_with("nameserver")) {
+        return Ok(());
+    }
+    append(PATH, &config, &format!("nameserver {GATEWAY_ADDRESS}\n"))
 }
 
 fn append(path: &str, existing: &str, lines: &str) -> io::Result<()> {

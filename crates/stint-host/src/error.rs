@@ -2,6 +2,7 @@ use std::error::Error;
 use std::io;
 use std::path::Path;
 
+use stint_gateway::GatewayError;
 use stint_wire::host::{ErrorCode, Failure};
 
 pub type Result<T, E = HostError> = std::result::Result<T, E>;
@@ -21,6 +22,8 @@ pub enum HostError {
     Io { action: String, source: io::Error },
     #[error(transparent)]
     Tool(#[from] stint_image::ToolError),
+    #[error(transparent)]
+    Gateway(#[from] GatewayError),
 }
 
 impl HostError {
@@ -37,8 +40,16 @@ impl From<HostError> for Failure {
             HostError::NoCapacity(_) => ErrorCode::NoCapacity,
             HostError::NotFound(_) => ErrorCode::NotFound,
             HostError::Unsupported(_) => ErrorCode::Unsupported,
-            HostError::Io { source, .. } if is_exhaustion(source) => ErrorCode::NoCapacity,
-            HostError::Failed(_) | HostError::Io { .. } | HostError::Tool(_) => ErrorCode::Failed,
+            HostError::Io { source, .. } | HostError::Gateway(GatewayError::Io { source, .. })
+                if is_exhaustion(source) =>
+            {
+                ErrorCode::NoCapacity
+            }
+            HostError::Gateway(GatewayError::PortClosed(_)) => ErrorCode::PortClosed,
+            HostError::Gateway(GatewayError::Limit(_)) => ErrorCode::TrafficLimit,
+            HostError::Failed(_) | HostError::Io { .. } | HostError::Tool(_) | HostError::Gateway(_) => {
+                ErrorCode::Failed
+            }
         };
         Self { code, message: error.explain() }
     }

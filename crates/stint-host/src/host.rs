@@ -51,6 +51,7 @@ impl Host {
 
     pub async fn hello(self: &Arc<Self>, settings: Capacity) -> Result<Reply> {
         self.on_machine(|machine| {
+            machine.gateway.configure(&settings.gateway)?;
             machine.admission.configure(settings, &machine.cgroups)?;
             machine.admission.measure_disk_room(&machine.cgroups, &machine.pool)
         })
@@ -240,7 +241,7 @@ impl Host {
         blocking(move || work(&host.machine)).await
     }
 
-    async fn turn(&self, id: &str) -> Result<Turn> {
+    pub async fn turn(&self, id: &str) -> Result<Turn> {
         loop {
             let slot =
                 self.slots.lock().get(id).cloned().ok_or_else(|| HostError::NotFound(id.to_owned()))?;
@@ -292,7 +293,7 @@ impl Host {
     }
 }
 
-async fn finished(cleanup: Option<Cleanup>) -> Result<(), Failure> {
+pub async fn finished(cleanup: Option<Cleanup>) -> Result<(), Failure> {
     let Some(mut cleanup) = cleanup else { return Ok(()) };
     let outcome = cleanup.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
     outcome.unwrap_or_else(|| Err(HostError::Failed("the tear-down was interrupted".to_owned()).into()))

@@ -12,6 +12,7 @@ mod disk;
 mod error;
 mod host;
 mod machine;
+mod network;
 mod purge;
 mod record;
 mod recovery;

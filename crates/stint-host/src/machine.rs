@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use stint_gateway::{Gateway, Link};
 use stint_wire::frame::{Frame, FrameError};
 use stint_wire::guest;
 use stint_wire::host::{Spec, guest_socket};
@@ -18,6 +19,7 @@ use crate::cgroup::{Cgroup, Meters};
 use crate::data_dir::DataDir;
 use crate::disk::{MIB, Pool};
 use crate::error::{self, Context, HostError, Result, unless_absent};
+use crate::network;
 use crate::record::Record;
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,6 +32,7 @@ pub struct Machine {
     pub cgroups: Cgroup,
     pub pool: Pool,
     pub admission: Admission,
+    pub gateway: Arc<Gateway>,
     boundaries: Vec<Arc<dyn Boundary>>,
 }
 
@@ -39,15 +42,18 @@ pub struct Running {
     pub cgroup: Cgroup,
     pub meters: Meters,
     pub instance: Instance,
+    /// Absent if a restarted host process could not attach it, which leaves the network closed.
+    pub link: Option<Arc<Link>>,
 }
 
 impl Machine {
-    pub fn open(data: Arc<DataDir>) -> Result<Self> {
+    pub fn open(data: Arc<DataDir>, gateway: Arc<Gateway>) -> Result<Self> {
         let cgroups = Cgroup::parent(&data)?;
         Ok(Self {
             pool: Pool::open(&data)?,
             admission: Admission::new(&cgroups)?,
             boundaries: vec![Arc::new(Container::new(data.clone())?)],
+            gateway,
             cgroups,
             data,
         })
@@ -103,6 +109,8 @@ impl Machine {
             .and_then(|hello| hello.write(&mut greeting))
             .map_err(no_answer)?;
         let instance = boundary.start(Plan { spec, cgroup: &cgroup, disk, listener })?;
+        // While the guest boots. If it has died, that is the better explanation.
+        let link = network::attach(&self.gateway, &spec.id, spec.boot, &instance, Some(&spec.network));
         match Frame::read(&mut greeting).and_then(|frame| frame.parse()).map_err(no_answer)? {
             guest::Reply::Hello { .. } => {}
             other => return Err(HostError::Failed(format!("the guest did not start: {other:?}"))),
@@ -115,12 +123,13 @@ impl Machine {
             // So that, after a reboot, the disk does not tell of the boot before this one.
             self.pool.save_record(&spec.id, &record)?;
         }
-        Ok((Running { boundary, cgroup, meters, instance }, record))
+        Ok((Running { boundary, cgroup, meters, instance, link: Some(link?) }, record))
     }
 
     /// Clears away a sandbox that has been told to stop. A kept disk is durable afterwards.
     pub fn tear_down(&self, id: &str, running: Option<Running>, record: &Record, fate: Fate) -> Result<()> {
-        if let Some(Running { boundary, cgroup, instance, .. }) = running {
+        if let Some(Running { boundary, cgroup, instance, link, .. }) = running {
+            link.inspect(|link| link.detach());
             let mut ended = [PollFd::new(&instance.pidfd, PollFlags::IN)];
             if rustix::event::poll(&mut ended, Some(&PROMPT_END)) != Ok(1) {
                 cgroup.hasten_end()?;
@@ -137,7 +146,10 @@ impl Machine {
         self.cgroups.child(id).remove()?;
         match fate {
             Fate::Keep => self.pool.flush(id),
-            Fate::Discard => self.pool.remove(id),
+            Fate::Discard => {
+                self.gateway.forget(id)?;
+                self.pool.remove(id)
+            }
         }
     }
 

@@ -73,6 +73,7 @@ fn kill_host(data: &DataDir) -> Option<()> {
 
 fn remove_files(directory: &Path) -> io::Result<()> {
     remove_matching(&directory.join("images"), stint_image::is_own_file)?;
+    remove_matching(&directory.join(stint_gateway::DIRECTORY), stint_gateway::is_own_file)?;
     remove_matching(&directory.join(RUN_DIR), |name| {
         name.ends_with(".sock") || name.starts_with("url") || name.starts_with("server.")
     })?;

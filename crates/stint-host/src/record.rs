@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use stint_wire::host::{Condition, FreezeCause, Grant};
+use stint_wire::network::Traffic;
 
 use crate::error::{Context, HostError, Result};
 
@@ -53,6 +54,9 @@ pub struct Record {
     pub boot_cpu_us: u64,
     /// What it has used since, as last read.
     pub cpu_us: u64,
+    /// As last read. The gateway keeps the count of a live sandbox.
+    #[serde(default)]
+    pub traffic: Traffic,
 }
 
 impl Record {
@@ -70,6 +74,7 @@ impl Record {
             since_us: 0,
             boot_cpu_us: 0,
             cpu_us: 0,
+            traffic: Traffic::default(),
         }
     }
 

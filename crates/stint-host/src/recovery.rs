@@ -10,11 +10,11 @@ use stint_wire::host::{Condition, FreezeCause};
 use crate::boundary::{Instance, container};
 use crate::capacity::Size;
 use crate::cgroup::Cgroup;
-use crate::error::{Context, Result};
+use crate::error::{self, Context, Result};
 use crate::host::Host;
 use crate::machine::Running;
 use crate::record::Record;
-use crate::watchdog;
+use crate::{network, watchdog};
 
 /// Adopts live sandboxes and enforces their grants, finishes tear-downs, and clears half-made boots.
 pub async fn recover(host: &Arc<Host>) -> Result<()> {
@@ -36,6 +36,9 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
             record.enter(Condition::Destroyed, reported_us);
         }
         let instance = reconcile(&mut record, &cgroup, reported_us)?;
+        if record.pid.is_some() {
+            record.traffic = machine.gateway.stored_traffic(&id, record.boot);
+        }
         if has_disk {
             adopt_size(host, &id, record.memory_mib)?;
         }
@@ -44,7 +47,10 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
             Some(instance) => {
                 let boundary = machine.boundary(&record.boundary)?;
                 let meters = cgroup.open_meters()?;
-                watchdog::guard(host, &mut sandbox, Running { boundary, cgroup, meters, instance });
+                let link = network::attach(&machine.gateway, &id, record.boot, &instance, None)
+                    .map_err(|error| error::log(&id, Err(error)))
+                    .ok();
+                watchdog::guard(host, &mut sandbox, Running { boundary, cgroup, meters, instance, link });
             }
             None => host.clean_up(&mut sandbox, None, None),
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use stint_gateway::Link;
 use stint_wire::host::{Condition, Failure, FreezeCause, Grant, Report};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::time::Instant;
@@ -46,7 +47,7 @@ impl Sandbox {
     }
 
     pub fn report(&mut self, pool: &Pool) -> Report {
-        self.read_cpu();
+        self.read_meters();
         let memory = self.live.as_ref().and_then(|live| live.running.meters.memory_bytes().ok());
         Report {
             id: self.id.clone(),
@@ -56,8 +57,14 @@ impl Sandbox {
             cpu_us: self.record.cpu_us,
             memory_bytes: memory.unwrap_or(0),
             disk_bytes: pool.bytes(&self.id),
+            traffic: self.record.traffic,
+            network_version: self.link().and_then(|link| link.network_version()),
             ..Report::default()
         }
+    }
+
+    pub fn link(&self) -> Option<&Arc<Link>> {
+        self.live.as_ref()?.running.link.as_ref()
     }
 
     pub fn freeze(&mut self, cause: FreezeCause) -> Result<()> {
@@ -87,8 +94,9 @@ impl Sandbox {
     pub fn end(&mut self, condition: Condition) -> Result<Option<Running>> {
         if let Some(Live { running, .. }) = &mut self.live {
             running.boundary.stop(&running.cgroup, &mut running.instance)?;
+            running.link.as_ref().inspect(|link| link.close());
         }
-        self.read_cpu();
+        self.read_meters();
         self.record.enter(condition, Now::read().monotonic_us);
         let running = self.live.take().map(|live| live.running);
         error::log(&self.id, running.as_ref().map_or(Ok(()), |it| it.cgroup.save_record(&self.record)));
@@ -115,13 +123,15 @@ impl Sandbox {
         }
         let remaining = record.remaining(now).filter(|_| runs);
         deadline.send_replace(remaining.map(|(left, _)| Instant::now() + left.min(LONGEST_TIMER)));
+        self.link().inspect(|link| link.grant(record.grant.traffic));
         self.record = record;
         Ok(())
     }
 
-    fn read_cpu(&mut self) {
+    fn read_meters(&mut self) {
         if let Some(total) = self.live.as_ref().and_then(|live| live.running.meters.cpu_us().ok()) {
             self.record.count_cpu(total);
         }
+        self.record.traffic = self.link().map_or(self.record.traffic, |link| link.traffic());
     }
 }

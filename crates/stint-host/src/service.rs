@@ -20,7 +20,7 @@ use crate::data_dir::{DataDir, HOST_LOCK};
 use crate::error::{Context, HostError, Result, unless_absent};
 use crate::host::Host;
 use crate::machine::Machine;
-use crate::{checks, recovery, supervisor, sys, wait, watchdog};
+use crate::{checks, network, recovery, supervisor, sys, wait, watchdog};
 
 /// Above the guests, so that the watchdog is on time on a busy machine.
 const WATCHDOG_NICE: i32 = -15;
@@ -46,9 +46,13 @@ pub fn serve(data_dir: &Path) -> Result<()> {
     sys::raise_priority(WATCHDOG_NICE).to("raise the watchdog's priority")?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().to("start the runtime")?;
-    let outcome = runtime.block_on(run_until_exit(Host::new(Machine::open(data)?)));
+    let (traffic, gateway, alerts) = network::open_gateway(&data)?;
+    let host = Host::new(Machine::open(data, gateway)?);
+    runtime.spawn(network::announce_alerts(host.clone(), alerts));
+    let outcome = runtime.block_on(run_until_exit(host));
     // What is unfinished is finished by the next host process, as after a crash.
     runtime.shutdown_timeout(Duration::from_secs(5));
+    traffic.shutdown_timeout(Duration::from_secs(1));
     outcome
 }
 
@@ -106,6 +110,23 @@ async fn converse(host: Arc<Host>, mut stream: UnixStream, exit: Arc<Notify>) ->
         Ok(Request::Destroy { id }) => host.destroy(&id).await.map(Reply::Report).map_err(Failure::from),
         Ok(Request::Renew(grants)) => Ok(Reply::Reports(host.renew(grants).await)),
         Ok(Request::Inspect(ids)) => Ok(Reply::Reports(host.inspect(ids).await)),
+        Ok(Request::SetNetwork { id, network }) => {
+            network::set(&host, &id, network).await.map(Reply::Report).map_err(Failure::from)
+        }
+        Ok(Request::NetworkLog { id }) => {
+            network::log(&host, &id).await.map(Reply::NetworkLog).map_err(Failure::from)
+        }
+        Ok(Request::Authority) => {
+            Ok(Reply::Authority(host.machine.gateway.authority_certificate().to_owned()))
+        }
+        Ok(Request::Tunnel { id, port }) => match network::tunnel(&host, &id, port).await {
+            Ok(tunnel) => {
+                send(&mut stream, &Reply::Done).await?;
+                tunnel.join(stream.into_std()?);
+                return Ok(());
+            }
+            Err(error) => Err(error.into()),
+        },
         Ok(Request::Watch) => return watch(&host, stream).await,
         Ok(Request::Exit) => {
             let sent = send(&mut stream, &Reply::Done).await;

@@ -1,5 +1,6 @@
 //! A real host process, called directly, for what cannot be seen through the server. Needs root.
 
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -11,7 +12,8 @@ use stint_wire::frame::Frame;
 use stint_wire::guest;
 use stint_wire::host::{Condition, ErrorCode, FreezeCause, Reply, Report};
 
-const TESTS: [(&str, fn()); 4] = [
+const TESTS: [(&str, fn()); 5] = [
+    ("the_gateway_outlives_the_host_process", the_gateway_outlives_the_host_process),
     ("a_restarted_host_enforces_a_lapsed_grant", a_restarted_host_enforces_a_lapsed_grant),
     ("counters_never_go_back", counters_never_go_back),
     ("a_failed_boot_leaves_nothing", a_failed_boot_leaves_nothing),
@@ -75,6 +77,46 @@ fn counters_never_go_back() {
     assert_eq!(host.start("a", 2).condition, Condition::Running);
 }
 
+fn the_gateway_outlives_the_host_process() {
+    const REFUSAL: &str = "curl -s -o /dev/null -w '%header{x-runtime-egress}' http://198.19.255.1/";
+    let mut host = Host::new().run();
+    host.start("a", 1);
+    assert_eq!(host.exec("a", REFUSAL), "internet-off");
+    let Reply::Authority(authority) = host.call(&json!("authority")) else { panic!("no authority") };
+    assert!(host.exec("a", &format!("cat {}", stint_wire::network::CA_BUNDLE_PATH)).ends_with(&authority));
+    assert_eq!(host.exec("a", "cat /etc/resolv.conf"), "nameserver 198.19.255.1\n");
+
+    let rules = json!({"internet": true, "allow": ["a.test"], "deny": [], "connect": []});
+    host.call(
+        &json!({"set_network": {"id": "a", "network": {"version": 2, "rules": [rules], "secrets": []}}}),
+    );
+    host.call(&json!({"renew": [["a", {"traffic": {"until_sent_bytes": 9999, "until_total_bytes": 9999}}]]}));
+    let tunnel = json!({"tunnel": {"id": "a", "port": 3000}});
+    assert!(matches!(host.call(&tunnel), Reply::Failed(failure) if failure.code == ErrorCode::PortClosed));
+    host.exec("a", "setsid python3 -m http.server --bind 127.0.0.1 3000 >/dev/null 2>&1 &");
+    eventually(|| host.call(&tunnel) == Reply::Done);
+    let fetch = |host: &Host| {
+        let (mut stream, mut page) = (host.send("host", &tunnel), String::new());
+        assert_eq!(Frame::read(&mut stream).unwrap().parse::<Reply>().unwrap(), Reply::Done);
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
+        assert!(page.starts_with("HTTP/1.0 200"));
+        page.len() as u64
+    };
+    let first = fetch(&host);
+    host.kill();
+    assert_eq!(host.exec("a", REFUSAL), "", "no gateway, no network");
+
+    let host = host.run();
+    let resumed = host.inspect("a");
+    assert_eq!((resumed.traffic.sent_bytes, resumed.network_version), (first, Some(2)));
+    assert_eq!(host.exec("a", REFUSAL), "rule-not-allowed");
+    let second = fetch(&host);
+    assert_eq!(report(host.call(&json!({"stop": {"id": "a"}}))).traffic.sent_bytes, first + second);
+    assert_eq!(host.start("a", 2).traffic.sent_bytes, 0);
+    let Reply::NetworkLog(log) = host.call(&json!({"network_log": {"id": "a"}})) else { panic!("no log") };
+    assert_eq!(log[0].refused.as_deref(), Some("rule-not-allowed"));
+}
+
 fn a_failed_boot_leaves_nothing() {
     let mut host = Host::new().run();
     let image = std::mem::replace(&mut host.image, "missing".to_owned());
@@ -134,7 +176,9 @@ impl Host {
     }
 
     fn run(mut self) -> Self {
-        let mut command = Command::new(env::current_exe().unwrap());
+        // So that no sandbox has a route out.
+        let mut command = Command::new("unshare");
+        command.arg("--net").arg(env::current_exe().unwrap());
         self.process = Some(command.arg("host-process").arg(self.directory.path()).spawn().unwrap());
         eventually(|| UnixStream::connect(self.socket("host")).is_ok());
         self

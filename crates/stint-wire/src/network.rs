@@ -1,7 +1,11 @@
 //! What the server tells a host about a sandbox's network, and what the host tells back.
 
+use std::net::Ipv4Addr;
+
 use serde::{Deserialize, Serialize};
 
+/// The name server for a guest to name.
+pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
 /// In every guest: the host's root certificates and the gateway's own, which secrets need. Read-only.
 pub const CA_BUNDLE_PATH: &str = "/dev/stint/ca-bundle.crt";
 /// The variables to set to [`CA_BUNDLE_PATH`] in a sandbox that has secrets.

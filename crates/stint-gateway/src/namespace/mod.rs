@@ -13,11 +13,10 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 pub use steering::Attachment;
 use steering::Steering;
+use stint_wire::network::GATEWAY_ADDRESS;
 
 use crate::error::{Context, GatewayError, Result};
 
-/// Where the guest finds the gateway. Names get the addresses below it, from 198.19.128.1.
-const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
 /// Without an address outside 127.0.0.0/8, `getaddrinfo` takes IPv4 to be absent.
 const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
 pub const DNS_PORT: u16 = 53;

@@ -27,7 +27,7 @@ pub fn resolver() -> Seen {
             let name = query.name.to_ascii().trim_end_matches('.').to_owned();
             let data = match &name[..] {
                 _ if query.query_type == RecordType::TXT => {
-                    Some(RData::TXT(TXT::try_new(vec!["t".repeat(200); 4]).unwrap()))
+                    Some(RData::TXT(TXT::try_new(std::iter::repeat_n([b't'; 200], 4)).unwrap()))
                 }
                 name => [("a.test", A), ("b.test", B), ("private.test", PRIVATE), ("own.test", OWN)]
                     .iter()

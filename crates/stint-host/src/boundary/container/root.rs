@@ -26,7 +26,8 @@ const OVERLAY: &str = "source=overlay,lowerdir=/image,upperdir=/disk/upper,workd
 const TTY_GROUP: u32 = 5;
 const DEVICES: [(&str, u32, u32); 6] =
     [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
-const DEVICE_LINKS: [(&str, &str); 5] = [
+const DEVICE_LINKS: [(&str, &str); 6] = [
+    ("stint", "/sys/stint"),
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
     ("stdout", "/proc/self/fd/1"),
@@ -48,12 +49,17 @@ const MASKED_FILES: [&str; 10] = [
     "sysrq-trigger",
     "timer_list",
 ];
+/// All sandboxes share one read-only copy, to which `/dev/stint` leads.
+const SHARED_BUNDLE: &str = "/sys/stint/ca-bundle.crt";
 const EMPTY_DIRECTORY: &str = "/sys/firmware";
 
 /// Moves the launcher into a mount namespace that holds one read-only tmpfs: mount points, and the
 /// `/sys` that sandboxes see.
 pub fn enter_staging() -> Result<()> {
-    let facts = hardware_facts();
+    let mut facts = hardware_facts();
+    // The launcher starts in the data directory.
+    let bundle = Path::new(stint_gateway::DIRECTORY).join(stint_gateway::CA_BUNDLE);
+    facts.push((SHARED_BUNDLE.into(), fs::read(&bundle).to_path("read", &bundle)?));
     let stage = || -> io::Result<()> {
         sys::unshare(libc::CLONE_NEWNS)?;
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
