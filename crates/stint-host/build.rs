@@ -1,12 +1,14 @@
-//! Builds the guest as a static program, for the host to embed.
+//! Builds the guest as a static program, and the library that is preloaded into CRIU, for the host to embed.
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, io};
 
+const SHIM: &str = "src/boundary/container/criu/shim.c";
+
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["../stint-guest", "../stint-wire", "../../Cargo.toml", "../../Cargo.lock"] {
+    for input in [SHIM, "../stint-guest", "../stint-wire", "../../Cargo.toml", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
     let target = env::var("TARGET")?;
@@ -29,5 +31,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("building stint-guest failed".into());
     }
     fs::copy(target_dir.join(target).join("guest/stint-guest"), out.join("stint-guest"))?;
+
+    let mut compiler = Command::new(env::var("CC").unwrap_or_else(|_| "cc".to_owned()));
+    compiler.args(["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-s", SHIM, "-ldl", "-o"]);
+    if !compiler.arg(out.join("criu-shim.so")).status()?.success() {
+        return Err("building CRIU's shim failed".into());
+    }
     Ok(())
 }

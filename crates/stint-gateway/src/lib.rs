@@ -28,4 +28,5 @@ mod upstream;
 pub use error::GatewayError;
 pub use gateway::Gateway;
 pub use link::{Link, Tunnel};
+pub use namespace::routes::add_here as add_routes;
 pub use store::{CA_BUNDLE, DIRECTORY, is_own_file};

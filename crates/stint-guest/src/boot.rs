@@ -1,5 +1,6 @@
 //! Protects PID 1 from the sandbox, and adds to the image what commands expect to find.
 
+use std::cell::RefCell;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -20,6 +21,10 @@ const SAVED_UID: u32 = 65534;
 /// Nobody may change the priority or scheduling of a process that holds a capability which they lack.
 /// This one allows nothing inside a user namespace.
 const OWN_CAPABILITY: CapabilitySet = CapabilitySet::WAKE_ALARM;
+
+thread_local! {
+    static MACHINE_ID: RefCell<String> = const { RefCell::new(String::new()) };
+}
 
 pub struct Booted {
     pub listener: OwnedFd,
@@ -53,7 +58,7 @@ fn furnish(machine_id: &str) {
     let _ = make_directory("/tmp", 0o1777, 0);
     let _ = make_directory("/root", 0o700, 0);
     let _ = make_directory(WORKSPACE, 0o755, user.uid);
-    let _ = write_machine_id(machine_id);
+    take_machine_id(machine_id);
     add_accounts();
     let _ = add_hosts();
     let _ = add_name_server();
@@ -63,6 +68,13 @@ fn make_directory(path: &str, mode: u32, owner: u32) -> io::Result<()> {
     fs::create_dir(path)?;
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     chown(path, Some(owner), Some(owner))
+}
+
+/// A copy of a sandbox gets its own. One that only slept keeps what it has, edited or not.
+pub fn take_machine_id(id: &str) {
+    if MACHINE_ID.replace(id.to_owned()) != id {
+        let _ = write_machine_id(id);
+    }
 }
 
 fn write_machine_id(id: &str) -> io::Result<()> {

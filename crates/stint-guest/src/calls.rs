@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use stint_wire::frame::Frame;
 use stint_wire::guest::{ErrorCode, Input, Reply, Request, VERSION};
 
+use crate::boot;
 use crate::connection::Connection;
 use crate::failure::{Outcome, failure};
 use crate::poller::{Key, Source};
@@ -127,6 +128,11 @@ fn route(request: Request, body: Vec<u8>, processes: &mut Table) -> Outcome<Rout
             return Ok(Route::Process(processes.find(&process)?.key(), Interest::Poll { cursor, until }));
         }
         Request::Hello => Reply::Hello { version: VERSION, foreground: processes.foreground() },
+        Request::Restored { machine_id } => {
+            boot::take_machine_id(&machine_id);
+            processes.restart_oom_count();
+            return route(Request::Hello, body, processes);
+        }
         Request::Processes => Reply::Processes(processes.list()),
         Request::Process { process } => Reply::Process(processes.find(&process)?.describe()),
         Request::Write { process, offset, eof } => {

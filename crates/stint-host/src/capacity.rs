@@ -15,6 +15,7 @@ use crate::error::{HostError, Result};
 const DEFAULT_TASKS_PER_SANDBOX: u32 = 2048;
 /// What must be free for a sandbox to start.
 const MEMORY_TO_START: u64 = 32 * MIB;
+const SHORT_OF_MEMORY_BELOW_ONE_IN: u64 = 8;
 const TASKS_TO_START: u64 = 16;
 
 pub struct Admission {
@@ -25,6 +26,7 @@ pub struct Admission {
     sizes: Mutex<HashMap<String, Size>>,
     available_memory: Mutex<Option<(Instant, u64)>>,
     disk_is_short: AtomicBool,
+    memory_is_short: AtomicBool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,6 +51,7 @@ impl Admission {
             sizes: Mutex::default(),
             available_memory: Mutex::default(),
             disk_is_short: AtomicBool::new(false),
+            memory_is_short: AtomicBool::new(false),
         })
     }
 
@@ -64,12 +67,13 @@ impl Admission {
     }
 
     /// Counts the sandbox in, or refuses it.
-    pub fn admit(&self, spec: &Spec, parent: &Cgroup, pool: &Pool) -> Result<()> {
+    pub fn admit(&self, spec: &Spec, restored_bytes: u64, parent: &Cgroup, pool: &Pool) -> Result<()> {
         let settings = self.settings.lock().clone();
         let memory_cap = self.memory_cap(&settings);
         let unused = memory_cap.saturating_sub(parent.memory_bytes()?);
-        if unused < MEMORY_TO_START && unused + parent.reclaimable_bytes()? < MEMORY_TO_START
-            || self.available_memory()? < 4 * MEMORY_TO_START
+        let needed = MEMORY_TO_START + restored_bytes.min(u64::from(spec.memory_mib) * MIB);
+        if unused < needed && unused + parent.reclaimable_bytes()? < needed
+            || self.available_memory()? < needed + 3 * MEMORY_TO_START
         {
             return Err(no_capacity("the host has no memory free", "total-memory-mib"));
         }
@@ -100,6 +104,20 @@ impl Admission {
             (Fate::Keep, Some(size)) => size.memory_mib = 0,
             _ => drop(sizes.remove(id)),
         }
+    }
+
+    pub fn memory_is_short(&self) -> bool {
+        self.memory_is_short.load(Ordering::Relaxed)
+    }
+
+    /// Memory is short when little more could be had, under the total or from the machine.
+    pub fn measure_memory(&self, parent: &Cgroup) -> Result<bool> {
+        let cap = self.memory_cap(&self.settings.lock());
+        let held = parent.memory_bytes()?.saturating_sub(parent.reclaimable_bytes()?);
+        let short =
+            cap.saturating_sub(held).min(self.available_memory()?) < cap / SHORT_OF_MEMORY_BELOW_ONE_IN;
+        self.memory_is_short.store(short, Ordering::Relaxed);
+        Ok(short)
     }
 
     /// Whether the last measurement found no room on disk.
@@ -143,7 +161,7 @@ impl Admission {
     }
 }
 
-fn no_capacity(problem: &str, setting: &str) -> HostError {
+pub fn no_capacity(problem: &str, setting: &str) -> HostError {
     HostError::NoCapacity(format!("{problem}; delete sandboxes, or give the host more (see {setting})"))
 }
 

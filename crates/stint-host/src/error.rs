@@ -18,6 +18,9 @@ pub enum HostError {
     Unsupported(String),
     #[error("{0}")]
     Failed(String),
+    /// Saved state cannot be used, now or later.
+    #[error("{0}")]
+    Corrupt(String),
     #[error("cannot {action}")]
     Io { action: String, source: io::Error },
     #[error(transparent)]
@@ -40,6 +43,7 @@ impl From<HostError> for Failure {
             HostError::NoCapacity(_) => ErrorCode::NoCapacity,
             HostError::NotFound(_) => ErrorCode::NotFound,
             HostError::Unsupported(_) => ErrorCode::Unsupported,
+            HostError::Corrupt(_) => ErrorCode::Corrupt,
             HostError::Io { source, .. } | HostError::Gateway(GatewayError::Io { source, .. })
                 if is_exhaustion(source) =>
             {

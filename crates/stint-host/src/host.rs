@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use stint_wire::host::{self, Capacity, Condition, Failure, FreezeCause, Grant, Reply, Report, Spec};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, broadcast, watch};
 
-use crate::boundary::Fate;
+use crate::boundary::{Fate, container};
 use crate::disk::loop_device;
 use crate::error::{self, HostError, Result};
 use crate::machine::{Machine, Running};
@@ -32,7 +32,8 @@ pub struct Host {
     pub events: broadcast::Sender<Report>,
     pub settings_changed: Notify,
     slots: Mutex<HashMap<String, Slot>>,
-    boots: Semaphore,
+    pub boots: Semaphore,
+    pub dumps: Semaphore,
     teardowns: Arc<Semaphore>,
 }
 
@@ -45,23 +46,26 @@ impl Host {
             settings_changed: Notify::new(),
             slots: Mutex::default(),
             boots: Semaphore::new(MOST_BOOTS_AT_ONCE.min(2 * cores)),
+            dumps: Semaphore::new(MOST_BOOTS_AT_ONCE.min(cores.max(2))),
             teardowns: Arc::new(Semaphore::new(TEARDOWN_BACKLOG)),
         })
     }
 
     pub async fn hello(self: &Arc<Self>, settings: Capacity) -> Result<Reply> {
-        self.on_machine(|machine| {
-            machine.gateway.configure(&settings.gateway)?;
-            machine.admission.configure(settings, &machine.cgroups)?;
-            machine.admission.measure_disk_room(&machine.cgroups, &machine.pool)
-        })
-        .await?;
+        let cannot_save = self
+            .on_machine(|machine| {
+                machine.gateway.configure(&settings.gateway)?;
+                machine.admission.configure(settings, &machine.cgroups)?;
+                machine.admission.measure_disk_room(&machine.cgroups, &machine.pool)?;
+                Ok(machine.boundary(container::NAME)?.saver().err().map(|error| error.explain()))
+            })
+            .await?;
         self.settings_changed.notify_one();
         Ok(Reply::Hello {
             version: host::VERSION,
             pid: std::process::id(),
             boundaries: self.machine.boundary_names(),
-            cannot_save: Some("this version of Stint cannot save memory".to_owned()),
+            cannot_save,
         })
     }
 
@@ -72,7 +76,7 @@ impl Host {
         if !new && spec.boot <= sandbox.record.boot {
             return Ok(self.report(&mut sandbox));
         }
-        if sandbox.live.is_some() {
+        if sandbox.live.is_some() || sandbox.record.condition == Condition::Saved {
             return Err(HostError::Failed(format!("boot {} has not been stopped", sandbox.record.boot)));
         }
         // Its failure was logged, and shows again in the boot if it matters.
@@ -81,7 +85,7 @@ impl Host {
             Err(HostError::NotFound(spec.id))
         } else {
             let _permit = self.boots.acquire().await;
-            self.on_machine(move |machine| machine.boot(&spec)).await
+            self.on_machine(move |machine| machine.boot(&spec, None)).await
         };
         let (running, record) = booted.inspect_err(|_| {
             if new {
@@ -113,6 +117,11 @@ impl Host {
 
     pub async fn thaw(self: &Arc<Self>, id: &str, grant: Grant) -> Result<Report> {
         let mut sandbox = self.turn(id).await?;
+        sandbox.interrupt_save().await;
+        if sandbox.record.condition == Condition::Saved {
+            self.wake(&mut sandbox, grant).await?;
+            return Ok(self.report(&mut sandbox));
+        }
         if matches!(sandbox.record.condition, Condition::Frozen(_)) && self.machine.admission.disk_is_short()
         {
             self.on_machine(|machine| machine.admission.require_disk(&machine.cgroups, &machine.pool))
@@ -125,7 +134,9 @@ impl Host {
     pub async fn stop(self: &Arc<Self>, id: &str) -> Result<Report, Failure> {
         let mut sandbox = self.turn(id).await?;
         let failed_before = sandbox.cleanup.as_ref().is_some_and(|it| matches!(*it.borrow(), Some(Err(_))));
-        if sandbox.live.is_some() || (failed_before && sandbox.record.condition == Condition::Ended) {
+        let saved = sandbox.record.condition == Condition::Saved;
+        if sandbox.live.is_some() || saved || (failed_before && sandbox.record.condition == Condition::Ended)
+        {
             self.end(&mut sandbox)?;
         }
         // A flush can take long, and other calls need not wait for it.
@@ -207,7 +218,7 @@ impl Host {
     }
 
     pub fn report(&self, sandbox: &mut Sandbox) -> Report {
-        let report = sandbox.report(&self.machine.pool);
+        let report = sandbox.report(&self.machine);
         self.note_reported();
         report
     }
@@ -269,7 +280,7 @@ impl Host {
         let mut visit = |sandbox: &mut Sandbox| {
             if !sandbox.forgotten {
                 change(sandbox);
-                reports.push(sandbox.report(&self.machine.pool));
+                reports.push(sandbox.report(&self.machine));
             }
         };
         let mut busy = Vec::new();

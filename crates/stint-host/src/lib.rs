@@ -12,6 +12,7 @@ mod disk;
 mod error;
 mod host;
 mod machine;
+mod memory;
 mod network;
 mod purge;
 mod record;
@@ -28,4 +29,4 @@ pub use boundary::container::launcher::{COMMAND as LAUNCHER_COMMAND, run as run_
 pub use checks::{Check, checks, preflight};
 pub use error::HostError;
 pub use purge::purge;
-pub use service::serve;
+pub use service::{CACHE_DIR_VARIABLE, serve};

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,15 +10,16 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use stint_gateway::{Gateway, Link};
 use stint_wire::frame::{Frame, FrameError};
 use stint_wire::guest;
-use stint_wire::host::{Spec, guest_socket};
+use stint_wire::host::{Condition, Spec, guest_socket};
 
 use crate::boundary::container::Container;
-use crate::boundary::{Boundary, Fate, Instance, Plan};
+use crate::boundary::{Boundary, Fate, Instance, Plan, machine_id};
 use crate::capacity::Admission;
 use crate::cgroup::{Cgroup, Meters};
 use crate::data_dir::DataDir;
 use crate::disk::{MIB, Pool};
 use crate::error::{self, Context, HostError, Result, unless_absent};
+use crate::memory::{self, Origin};
 use crate::network;
 use crate::record::Record;
 
@@ -26,11 +27,15 @@ pub const BOOT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A killed sandbox that takes longer than this to end has its CPU quota lifted.
 const PROMPT_END: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
+/// The memory and the tasks that a restore may take beyond the sandbox's own.
+const ROOM_TO_RESTORE: (u64, u64) = (128 * MIB, 256);
+
 pub struct Machine {
     pub data: Arc<DataDir>,
     /// The parent of every sandbox's cgroup.
     pub cgroups: Cgroup,
     pub pool: Pool,
+    pub saved: memory::Store,
     pub admission: Admission,
     pub gateway: Arc<Gateway>,
     boundaries: Vec<Arc<dyn Boundary>>,
@@ -47,12 +52,14 @@ pub struct Running {
 }
 
 impl Machine {
-    pub fn open(data: Arc<DataDir>, gateway: Arc<Gateway>) -> Result<Self> {
+    pub fn open(data: Arc<DataDir>, gateway: Arc<Gateway>, cache_dir: &Path) -> Result<Self> {
         let cgroups = Cgroup::parent(&data)?;
+        let pool = Pool::open(&data)?;
         Ok(Self {
-            pool: Pool::open(&data)?,
+            saved: memory::Store::open(&pool.root())?,
+            pool,
             admission: Admission::new(&cgroups)?,
-            boundaries: vec![Arc::new(Container::new(data.clone())?)],
+            boundaries: vec![Arc::new(Container::new(data.clone(), cache_dir)?)],
             gateway,
             cgroups,
             data,
@@ -73,26 +80,43 @@ impl Machine {
     }
 
     /// Returns once the guest answers. On failure, nothing that this call made is left.
-    pub fn boot(&self, spec: &Spec) -> Result<(Running, Record)> {
+    pub fn boot(&self, spec: &Spec, origin: Option<Origin>) -> Result<(Running, Record)> {
         let boundary = self.boundary(&spec.boundary)?;
-        self.admission.admit(spec, &self.cgroups, &self.pool)?;
-        self.try_boot(spec, boundary).inspect_err(|_| {
-            let fate = if spec.boot == 1 { Fate::Discard } else { Fate::Keep };
-            error::log(&spec.id, self.clear(&spec.id, fate));
-            self.admission.release(&spec.id, fate);
-        })
+        let restored_bytes = origin.as_ref().map_or(0, |origin| origin.memory.page_bytes());
+        self.admission.admit(spec, restored_bytes, &self.cgroups, &self.pool)?;
+        let wakes = origin.as_ref().is_some_and(|origin| origin.disk.is_some());
+        let fate = if spec.boot == 1 && !wakes { Fate::Discard } else { Fate::Keep };
+        self.try_boot(spec, boundary, origin).inspect_err(|_| self.abandon_boot(&spec.id, fate))
     }
 
-    fn try_boot(&self, spec: &Spec, boundary: Arc<dyn Boundary>) -> Result<(Running, Record)> {
+    pub fn abandon_boot(&self, id: &str, fate: Fate) {
+        error::log(id, self.clear(id, fate));
+        self.admission.release(id, fate);
+    }
+
+    fn try_boot(
+        &self,
+        spec: &Spec,
+        boundary: Arc<dyn Boundary>,
+        origin: Option<Origin>,
+    ) -> Result<(Running, Record)> {
+        let (memory, saved_disk) = origin.map_or((None, None), |origin| (Some(origin.memory), origin.disk));
+        let wakes = saved_disk.is_some();
         let mut record = Record::new(spec.boot, &spec.boundary, spec.memory_mib);
         let cgroup = self.cgroups.child(&spec.id);
         cgroup.create()?;
         // From here on, a host that restarts knows what to clear.
         cgroup.save_record(&record)?;
         cgroup.limit_cpu(spec.vcpu)?;
-        cgroup.limit_memory(u64::from(spec.memory_mib) * MIB)?;
-        cgroup.limit_tasks(self.admission.tasks_per_sandbox())?;
-        let disk = if spec.boot == 1 {
+        cgroup.save_spec(spec)?;
+        let limit = |(more_memory, more_tasks): (u64, u64)| {
+            cgroup.limit_memory(u64::from(spec.memory_mib) * MIB + more_memory)?;
+            cgroup.limit_tasks(self.admission.tasks_per_sandbox() + more_tasks)
+        };
+        limit(if memory.is_some() { ROOM_TO_RESTORE } else { (0, 0) })?;
+        let disk = if let Some(file) = saved_disk {
+            self.pool.attach_file(file)
+        } else if spec.boot == 1 {
             self.pool.create(&spec.id, spec.disk_mib)
         } else {
             self.pool.attach(&spec.id)
@@ -105,12 +129,19 @@ impl Machine {
         let no_answer = |error: FrameError| {
             HostError::Failed(format!("the guest did not start ({error}); it may need more memory"))
         };
-        Frame::message(&guest::Request::Hello)
+        let restored = memory.as_ref().map(|_| guest::Request::Restored { machine_id: machine_id(&spec.id) });
+        Frame::message(&restored.unwrap_or(guest::Request::Hello))
             .and_then(|hello| hello.write(&mut greeting))
             .map_err(no_answer)?;
-        let instance = boundary.start(Plan { spec, cgroup: &cgroup, disk, listener })?;
+        let instance =
+            boundary.start(Plan { spec, cgroup: &cgroup, disk, listener, memory: memory.as_ref() })?;
+        if memory.is_some() {
+            limit((0, 0))?;
+        }
+        // A wake has the rules that were last set.
+        let rules = Some(&spec.network).filter(|_| !wakes);
         // While the guest boots. If it has died, that is the better explanation.
-        let link = network::attach(&self.gateway, &spec.id, spec.boot, &instance, Some(&spec.network));
+        let link = network::attach(&self.gateway, &spec.id, spec.boot, &instance, rules);
         match Frame::read(&mut greeting).and_then(|frame| frame.parse()).map_err(no_answer)? {
             guest::Reply::Hello { .. } => {}
             other => return Err(HostError::Failed(format!("the guest did not start: {other:?}"))),
@@ -119,7 +150,7 @@ impl Machine {
         record.pid = Some(instance.pid);
         let meters = cgroup.open_meters()?;
         record.boot_cpu_us = meters.cpu_us().to("read the sandbox's CPU time")?;
-        if spec.boot > 1 {
+        if spec.boot > 1 && memory.is_none() {
             // So that, after a reboot, the disk does not tell of the boot before this one.
             self.pool.save_record(&spec.id, &record)?;
         }
@@ -136,6 +167,10 @@ impl Machine {
             }
             boundary.release(instance, fate);
         }
+        if record.condition == Condition::Saved {
+            return self.clear(id, fate);
+        }
+        self.saved.remove(id)?;
         // The disk takes over the record before the cgroup goes.
         let saved = if fate == Fate::Keep { self.pool.save_record(id, record) } else { Ok(()) };
         self.clear(id, fate).and(saved)
@@ -153,7 +188,7 @@ impl Machine {
         }
     }
 
-    fn remove_socket(&self, id: &str) -> Result<PathBuf> {
+    pub fn remove_socket(&self, id: &str) -> Result<PathBuf> {
         let path = self.data.socket(&guest_socket(id));
         unless_absent(fs::remove_file(&path)).to("remove the guest's socket").map(|()| path)
     }

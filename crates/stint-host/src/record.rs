@@ -52,7 +52,10 @@ pub struct Record {
     since_us: u64,
     /// What the cgroup had used when the guest was ready.
     pub boot_cpu_us: u64,
-    /// What it has used since, as last read.
+    /// What was counted before that, if the boot has been saved.
+    #[serde(default)]
+    earlier_cpu_us: u64,
+    /// What the boot has used, as last read.
     pub cpu_us: u64,
     /// As last read. The gateway keeps the count of a live sandbox.
     #[serde(default)]
@@ -73,6 +76,7 @@ impl Record {
             ran_us: 0,
             since_us: 0,
             boot_cpu_us: 0,
+            earlier_cpu_us: 0,
             cpu_us: 0,
             traffic: Traffic::default(),
         }
@@ -103,7 +107,23 @@ impl Record {
 
     /// Takes in the cgroup's total.
     pub fn count_cpu(&mut self, total_us: u64) {
-        self.cpu_us = self.cpu_us.max(total_us.saturating_sub(self.boot_cpu_us));
+        self.cpu_us = self.cpu_us.max(self.earlier_cpu_us + total_us.saturating_sub(self.boot_cpu_us));
+    }
+
+    /// Leaves out what the cgroup has used since it was last counted.
+    pub fn skip_cpu(&mut self, total_us: u64) {
+        (self.earlier_cpu_us, self.boot_cpu_us) = (self.cpu_us, total_us);
+    }
+
+    /// Makes the record of restored processes run on from a saved one, whose clock may be another boot's.
+    pub fn carry_on_from(&mut self, saved: &Self) {
+        (self.ran_us, self.cpu_us, self.earlier_cpu_us) = (saved.ran_us, saved.cpu_us, saved.cpu_us);
+        (self.grant, self.traffic) = (saved.grant, saved.traffic);
+        self.enter(Condition::Running, Now::read().monotonic_us);
+    }
+
+    pub fn has_processes(&self) -> bool {
+        matches!(self.condition, Condition::Running | Condition::Frozen(_))
     }
 
     pub fn enter(&mut self, condition: Condition, monotonic_us: u64) {

@@ -20,6 +20,7 @@ use crate::{network, watchdog};
 pub async fn recover(host: &Arc<Host>) -> Result<()> {
     let machine = &host.machine;
     let reported_us = machine.cgroups.load_reported_us();
+    let saved = machine.recover_saved()?;
     let mut disks: HashSet<_> = machine.pool.ids()?.into_iter().collect();
     for id in machine.cgroups.child_ids() {
         let cgroup = machine.cgroups.child(&id);
@@ -60,6 +61,10 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
         adopt_size(host, &id, 0)?;
         host.turn_or_new(&id, || record.clone()).await;
     }
+    for id in saved {
+        let mut sandbox = host.turn(&id).await?;
+        (sandbox.record.condition, sandbox.saved_bytes) = (Condition::Saved, machine.saved.memory_bytes(&id));
+    }
     Ok(())
 }
 
@@ -76,7 +81,7 @@ fn adopt_size(host: &Host, id: &str, memory_mib: u32) -> Result<()> {
 /// Brings a record up to date with the kernel, and returns the sandbox's first process if it lives.
 /// What happened at an unknown time is taken to have happened at the last report.
 fn reconcile(record: &mut Record, cgroup: &Cgroup, reported_us: u64) -> Result<Option<Instance>> {
-    if !matches!(record.condition, Condition::Running | Condition::Frozen(_)) {
+    if !record.has_processes() {
         return Ok(None);
     }
     let instance = record.pid.map(|pid| find_instance(pid, cgroup)).transpose()?.flatten();
@@ -90,7 +95,7 @@ fn reconcile(record: &mut Record, cgroup: &Cgroup, reported_us: u64) -> Result<O
     Ok(instance)
 }
 
-fn find_instance(pid: i32, cgroup: &Cgroup) -> Result<Option<Instance>> {
+pub fn find_instance(pid: i32, cgroup: &Cgroup) -> Result<Option<Instance>> {
     let opened = Pid::from_raw(pid)
         .ok_or(Errno::SRCH)
         .and_then(|it| rustix::process::pidfd_open(it, PidfdFlags::empty()));

@@ -8,9 +8,9 @@ use stint_wire::host::{Condition, Failure, FreezeCause, Grant, Report};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::time::Instant;
 
-use crate::disk::Pool;
 use crate::error::{self, Result};
-use crate::machine::Running;
+use crate::machine::{Machine, Running};
+use crate::memory::Saving;
 use crate::record::{Now, Record};
 
 /// The watchdog looks again after this long, however far away a grant's end is.
@@ -29,6 +29,9 @@ pub struct Sandbox {
     pub record: Record,
     pub live: Option<Live>,
     pub cleanup: Option<Cleanup>,
+    pub saving: Option<Arc<Saving>>,
+    /// What its saved memory takes on disk.
+    pub saved_bytes: u64,
     /// The host has dropped this slot, and whoever waited for it must look again.
     pub forgotten: bool,
 }
@@ -43,10 +46,18 @@ pub struct Live {
 
 impl Sandbox {
     pub fn new(id: &str, record: Record) -> Slot {
-        Arc::new(Mutex::new(Self { id: id.to_owned(), record, live: None, cleanup: None, forgotten: false }))
+        Arc::new(Mutex::new(Self {
+            id: id.to_owned(),
+            record,
+            live: None,
+            cleanup: None,
+            saving: None,
+            saved_bytes: 0,
+            forgotten: false,
+        }))
     }
 
-    pub fn report(&mut self, pool: &Pool) -> Report {
+    pub fn report(&mut self, machine: &Machine) -> Report {
         self.read_meters();
         let memory = self.live.as_ref().and_then(|live| live.running.meters.memory_bytes().ok());
         Report {
@@ -56,10 +67,10 @@ impl Sandbox {
             running_ms: self.record.running_us(Now::read().monotonic_us) / 1000,
             cpu_us: self.record.cpu_us,
             memory_bytes: memory.unwrap_or(0),
-            disk_bytes: pool.bytes(&self.id),
+            disk_bytes: machine.pool.bytes(&self.id) + self.saved_bytes,
             traffic: self.record.traffic,
             network_version: self.link().and_then(|link| link.network_version()),
-            ..Report::default()
+            memory_short: machine.admission.memory_is_short(),
         }
     }
 
@@ -83,7 +94,7 @@ impl Sandbox {
 
     /// Freezes or thaws the sandbox as its grant says, unless something else holds it.
     pub fn follow_grant(&mut self) -> Result<()> {
-        self.change(if self.record.follows_grant() {
+        self.change(if self.record.follows_grant() && self.saving.is_none() {
             self.record.granted(Now::read())
         } else {
             self.record.condition
@@ -97,6 +108,10 @@ impl Sandbox {
             running.link.as_ref().inspect(|link| link.close());
         }
         self.read_meters();
+        self.saving.take().inspect(|saving| saving.abandon());
+        if condition != Condition::Saved {
+            self.saved_bytes = 0;
+        }
         self.record.enter(condition, Now::read().monotonic_us);
         let running = self.live.take().map(|live| live.running);
         error::log(&self.id, running.as_ref().map_or(Ok(()), |it| it.cgroup.save_record(&self.record)));
@@ -128,10 +143,22 @@ impl Sandbox {
         Ok(())
     }
 
-    fn read_meters(&mut self) {
-        if let Some(total) = self.live.as_ref().and_then(|live| live.running.meters.cpu_us().ok()) {
+    pub fn read_meters(&mut self) {
+        if let (Some(total), None) = (self.total_cpu_us(), &self.saving) {
             self.record.count_cpu(total);
         }
         self.record.traffic = self.link().map_or(self.record.traffic, |link| link.traffic());
+    }
+
+    /// A dump works inside the sandbox's processes, and that is not charged.
+    pub fn forgive_cpu(&mut self) {
+        if let (Some(total), Some(live)) = (self.total_cpu_us(), &self.live) {
+            self.record.skip_cpu(total);
+            error::log(&self.id, live.running.cgroup.save_record(&self.record));
+        }
+    }
+
+    fn total_cpu_us(&self) -> Option<u64> {
+        self.live.as_ref()?.running.meters.cpu_us().ok()
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,8 +20,10 @@ use crate::data_dir::{DataDir, HOST_LOCK};
 use crate::error::{Context, HostError, Result, unless_absent};
 use crate::host::Host;
 use crate::machine::Machine;
-use crate::{checks, network, recovery, supervisor, sys, wait, watchdog};
+use crate::{checks, memory, network, recovery, supervisor, sys, wait, watchdog};
 
+/// Tells the host process where to look for CRIU first.
+pub const CACHE_DIR_VARIABLE: &str = "STINT_CACHE_DIR";
 /// Above the guests, so that the watchdog is on time on a busy machine.
 const WATCHDOG_NICE: i32 = -15;
 /// How long a host process that was just killed may still hold the lock.
@@ -47,13 +49,17 @@ pub fn serve(data_dir: &Path) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().to("start the runtime")?;
     let (traffic, gateway, alerts) = network::open_gateway(&data)?;
-    let host = Host::new(Machine::open(data, gateway)?);
+    let host = Host::new(Machine::open(data, gateway, &cache_dir())?);
     runtime.spawn(network::announce_alerts(host.clone(), alerts));
     let outcome = runtime.block_on(run_until_exit(host));
     // What is unfinished is finished by the next host process, as after a crash.
     runtime.shutdown_timeout(Duration::from_secs(5));
     traffic.shutdown_timeout(Duration::from_secs(1));
     outcome
+}
+
+fn cache_dir() -> PathBuf {
+    std::env::var_os(CACHE_DIR_VARIABLE).map_or_else(|| "/var/cache/stint".into(), PathBuf::from)
 }
 
 fn lock(data: &DataDir) -> Result<File> {
@@ -75,6 +81,7 @@ async fn run_until_exit(host: Arc<Host>) -> Result<()> {
     unless_absent(fs::remove_file(&socket)).to("remove the old socket")?;
     let listener = UnixListener::bind(&socket).to("listen")?;
     tokio::spawn(watchdog::watch_disk(host.clone()));
+    tokio::spawn(memory::watch_memory(host.clone()));
     supervisor::spawn(host.machine.data.clone())?;
     tracing::info!(sandboxes = host.all().len(), "the host process is ready");
 
@@ -106,6 +113,7 @@ async fn converse(host: Arc<Host>, mut stream: UnixStream, exit: Arc<Notify>) ->
         Ok(Request::Thaw { id, grant }) => {
             host.thaw(&id, grant).await.map(Reply::Report).map_err(Failure::from)
         }
+        Ok(Request::Save { id }) => host.save(&id).await.map(Reply::Report),
         Ok(Request::Stop { id }) => host.stop(&id).await.map(Reply::Report),
         Ok(Request::Destroy { id }) => host.destroy(&id).await.map(Reply::Report).map_err(Failure::from),
         Ok(Request::Renew(grants)) => Ok(Reply::Reports(host.renew(grants).await)),

@@ -1,7 +1,7 @@
 //! The system calls that have no safe wrapper. This is the host's only `unsafe` code.
 
 use std::convert::Infallible;
-use std::ffi::{CStr, c_int, c_long, c_void};
+use std::ffi::{CStr, CString, c_int, c_long, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
@@ -132,6 +132,10 @@ pub fn map_mount_ids(mount: BorrowedFd, user_namespace: BorrowedFd) -> io::Resul
 
 /// Sets the calling thread's nice value. What the thread starts gets the default again.
 pub fn raise_priority(nice: i32) -> io::Result<()> {
+    raise_priority_of(0, nice)
+}
+
+pub fn raise_priority_of(thread: i32, nice: i32) -> io::Result<()> {
     let attributes = libc::sched_attr {
         size: 0,
         sched_policy: libc::SCHED_OTHER.unsigned_abs(),
@@ -143,7 +147,7 @@ pub fn raise_priority(nice: i32) -> io::Result<()> {
         sched_period: 0,
     };
     // SAFETY: a size of 0 stands for the first version of the structure, which this is.
-    check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) }).map(drop)
+    check(unsafe { libc::syscall(libc::SYS_sched_setattr, thread, &raw const attributes, 0) }).map(drop)
 }
 
 /// Leaves the descriptor table shared, which is what makes this safe.
@@ -222,6 +226,13 @@ impl SingleThreaded {
         }
     }
 
+    pub fn ignore_signals(&self, signals: &[c_int]) {
+        for signal in signals {
+            // SAFETY: no handler is installed.
+            unsafe { libc::signal(*signal, libc::SIG_IGN) };
+        }
+    }
+
     /// Runs `inside` in a child that is born in a new user namespace and `others`, and that shares this
     /// process's memory and descriptors. Then calls `inspect` with the pid of the ended child.
     pub fn with_new_user_namespace<T>(
@@ -276,12 +287,13 @@ impl SingleThreaded {
         Ok((child_pid(pid)?, unsafe { OwnedFd::from_raw_fd(pidfd) }))
     }
 
-    /// Replaces the process. The program gets `inherited` as descriptors 0, 1, 2 and so on, no other
-    /// descriptor and no environment. The caller's own low descriptors are lost even on failure.
+    /// Replaces the process. The program gets `inherited` as descriptors 0, 1, 2 and so on, and no
+    /// other. The caller's own low descriptors are lost even on failure.
     pub fn exec(
         &self,
         program: BorrowedFd,
         argv: &[&CStr],
+        environment: &[CString],
         inherited: &[BorrowedFd],
     ) -> io::Result<Infallible> {
         let count = RawFd::try_from(inherited.len()).map_err(io::Error::other)?;
@@ -289,7 +301,7 @@ impl SingleThreaded {
         let program = lift(program)?;
         let sources = inherited.iter().copied().map(lift).collect::<Result<Vec<_>, _>>()?;
         let argv: Vec<_> = argv.iter().map(|argument| argument.as_ptr()).chain([ptr::null()]).collect();
-        let environment = [ptr::null::<libc::c_char>()];
+        let environment: Vec<_> = environment.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
         // SAFETY: no other thread uses the descriptors that are replaced, and both arrays end in null.
         unsafe {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);

@@ -25,6 +25,9 @@ pub const MAX_TERMINALS: usize = 12;
 pub enum Request {
     /// Answered by [`Reply::Hello`] once the sandbox can run commands.
     Hello,
+    /// The first call to a guest that was restored from saved memory, perhaps as a copy of another
+    /// sandbox. Answered like [`Request::Hello`].
+    Restored { machine_id: String },
     /// With [`Input::Body`], a body follows. Answered by [`Reply::Started`], and then, with
     /// [`Spawn::attach`], as [`Request::Follow`] from cursor 0.
     Spawn(Spawn),

@@ -28,6 +28,11 @@ pub fn socket() -> io::Result<OwnedFd> {
     Ok(rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?)
 }
 
+/// Gives the calling thread's namespace, a sandbox's, the addresses that its sockets may use, ahead of a link.
+pub fn add_here() -> io::Result<()> {
+    make_everything_local(&socket()?)
+}
+
 /// Makes the namespace take every IPv4 address for its own. What is already in place is left.
 pub fn make_everything_local(netlink: &OwnedFd) -> io::Result<()> {
     let guest = GUEST_ADDRESS.octets();

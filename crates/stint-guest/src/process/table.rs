@@ -209,6 +209,11 @@ impl Table {
         due.for_each(|record| record.tick(now));
     }
 
+    /// A restored sandbox is in a new cgroup, which counts from zero.
+    pub fn restart_oom_count(&mut self) {
+        self.records.values_mut().for_each(|record| record.oom_kills_before = 0);
+    }
+
     fn oom_kills(&self) -> u32 {
         let mut buffer = [0; 512];
         let length =

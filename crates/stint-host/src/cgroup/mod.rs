@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use placement::Directories;
 use rustix::fs::XattrFlags;
+use stint_wire::host::Spec;
+use stint_wire::network::Network;
 
 use crate::data_dir::DataDir;
 use crate::error::{Context, Result, unless_absent};
@@ -22,6 +24,8 @@ const CPU_USAGE: &str = "usage_usec ";
 const CPU_PERIOD_US: u64 = 100_000;
 /// On the parent: the monotonic time up to which running time has been reported.
 const REPORTED_ATTRIBUTE: &str = "trusted.stint.reported_us";
+const SPEC_ATTRIBUTE: &str = "trusted.stint.spec-v1";
+const LARGEST_ATTRIBUTE: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Cgroup {
@@ -236,6 +240,18 @@ impl Cgroup {
 
     pub fn load_record(&self) -> Result<Option<Record>> {
         Record::read(&self.directories.unified)
+    }
+
+    /// Keeps what a restore must know of this boot. The network is left out, for its secrets.
+    pub fn save_spec(&self, spec: &Spec) -> Result<()> {
+        let spec = Spec { network: Network::default(), ..spec.clone() };
+        self.set_attribute(SPEC_ATTRIBUTE, &serde_json::to_vec(&spec).to("encode a spec")?)
+    }
+
+    pub fn load_spec(&self) -> Result<Spec> {
+        let mut buffer = vec![0; LARGEST_ATTRIBUTE];
+        let read = rustix::fs::getxattr(&self.directories.unified, SPEC_ATTRIBUTE, &mut buffer[..]);
+        serde_json::from_slice(&buffer[..read.to("read a sandbox's spec")?]).to("read a sandbox's spec")
     }
 
     pub fn save_reported_us(&self, monotonic_us: u64) -> Result<()> {

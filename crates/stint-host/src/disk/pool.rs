@@ -88,6 +88,23 @@ impl Pool {
         })
     }
 
+    pub fn root(&self) -> PathBuf {
+        path_of(&self.root)
+    }
+
+    pub fn path(&self, id: &str) -> PathBuf {
+        path_of(&self.disks).join(id)
+    }
+
+    /// Puts another file of the pool in a disk's place, with the disk's record.
+    pub fn replace(&self, id: &str, other: &Path) -> Result<()> {
+        if let Some(record) = self.load_record(id)? {
+            rustix::fs::setxattr(other, record::ATTRIBUTE, &record.encode()?, XattrFlags::empty())
+                .to("save a record")?;
+        }
+        fs::rename(other, self.path(id)).to("replace the disk")
+    }
+
     pub fn ids(&self) -> Result<Vec<String>> {
         let entries = fs::read_dir(path_of(&self.disks)).to("list the disks")?;
         entries
@@ -106,7 +123,12 @@ impl Pool {
 
     /// Puts a disk on a loop device, once the device that last had it has let go.
     pub fn attach(&self, id: &str) -> Result<Disk> {
-        let file = self.lock(id)?;
+        self.attach_file(self.lock(id)?)
+    }
+
+    /// The file is a disk that nothing else has attached.
+    pub fn attach_file(&self, file: File) -> Result<Disk> {
+        file.lock().to("lock the disk")?;
         Ok(Disk { device: LoopDevice::attach(&file, Access::Direct, &self.label)?, file, new: false })
     }
 
@@ -143,7 +165,7 @@ impl Pool {
     }
 
     pub fn load_record(&self, id: &str) -> Result<Option<Record>> {
-        Record::read(&path_of(&self.disks).join(id))
+        Record::read(&self.path(id))
     }
 
     pub fn space(&self) -> Result<Space> {

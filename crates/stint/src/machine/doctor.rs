@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use stint_host::Check;
 
+use super::probe;
 use crate::output::Format;
 
 #[derive(clap::Args)]
@@ -26,6 +27,11 @@ impl Doctor {
         let mut checks = stint_host::checks();
         checks.push(Check::new("default image", self.default_image()));
         let ok = checks.iter().all(|check| check.ok);
+        // Sandboxes run without this, so it does not count.
+        if ok {
+            let probed = probe::save_and_wake(&self.cache_dir);
+            checks.push(Check::new("saving memory", probed.map_err(|error| format!("{error:#}"))));
+        }
         let rows = checks.iter().map(|check| {
             [check.name, if check.ok { "ok" } else { "missing" }, &check.detail].map(str::to_owned)
         });

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::machine::BOOT_TIMEOUT;
 
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(16));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(32));
 const PACKET_BYTES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]

@@ -22,7 +22,7 @@ use crate::sys::{self, SingleThreaded};
 
 const HOSTNAME: &[u8] = b"runtime-guest";
 /// Keeps the guest answering while the sandbox's own processes fight for its CPU time.
-const GUEST_NICE: i32 = -10;
+pub const GUEST_NICE: i32 = -10;
 
 /// All that the sandbox's root can ever have, and `WAKE_ALARM`, which the guest keeps to itself.
 const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
@@ -73,11 +73,11 @@ pub fn become_guest(
     const { assert!(LISTENER_FD == 3 && OOM_COUNTER_FD == 4) };
     let inherited = [null.as_fd(), null.as_fd(), null.as_fd(), parts.listener, parts.oom_counter];
     let machine_id = CString::new(order.machine_id.as_str()).to("pass on the machine id")?;
-    process.exec(parts.guest, &[c"stint-guest", c"init", &machine_id], &inherited).to("run the guest")
+    process.exec(parts.guest, &[c"stint-guest", c"init", &machine_id], &[], &inherited).to("run the guest")
 }
 
 /// Loopback only. Anyone inside may bind a low port and ping.
-fn configure_network(first_id: u32) -> io::Result<()> {
+pub fn configure_network(first_id: u32) -> io::Result<()> {
     let socket =
         rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     sys::bring_loopback_up(socket.as_fd())?;

@@ -12,6 +12,7 @@ use rustix::process::{Resource, Rlimit};
 use rustix::thread::CapabilitiesSecureBits;
 
 use super::channel::{self, Answer, Order, Parts};
+use super::criu::jail;
 use super::{init, root, seccomp};
 use crate::error::{Context, HostError, Result};
 use crate::sys::SingleThreaded;
@@ -30,9 +31,7 @@ pub struct Launcher {
 impl Launcher {
     pub(super) fn spawn() -> Result<Self> {
         let (socket, theirs) = channel::pair().to("make a socket pair")?;
-        let mut command = Command::new("/proc/self/exe");
-        let process =
-            command.arg0("stint").arg(COMMAND).env_clear().stdin(theirs).spawn().to("start a launcher")?;
+        let process = command().stdin(theirs).spawn().to("start a launcher")?;
         Ok(Self { socket, process })
     }
 
@@ -53,6 +52,12 @@ impl Launcher {
     }
 }
 
+pub(super) fn command() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("stint").arg(COMMAND).env_clear();
+    command
+}
+
 impl Drop for Launcher {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
@@ -62,8 +67,11 @@ impl Drop for Launcher {
 /// Takes orders on standard input until the host process goes.
 pub fn run() -> Result<()> {
     let process = SingleThreaded::check().to("start the launcher")?;
+    if std::env::var_os(jail::VARIABLE).is_some() {
+        return jail::run(&process);
+    }
     prepare_inheritance(&process).to("prepare the launcher")?;
-    root::enter_staging()?;
+    root::enter_staging(&[])?;
     let filter = seccomp::program();
     loop {
         let (order, descriptors): (Order, _) = match channel::receive(io::stdin()) {

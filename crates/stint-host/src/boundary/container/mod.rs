@@ -4,6 +4,7 @@
 //! sandbox ([`init`], [`root`]) and becomes the guest.
 
 mod channel;
+mod criu;
 mod init;
 pub mod launcher;
 mod namespaces;
@@ -16,6 +17,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use channel::Order;
@@ -23,9 +25,8 @@ use launcher::Launcher;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountAttrFlags, OpenTreeFlags};
-use sha2::{Digest, Sha256};
 
-use super::{Boundary, Fate, Instance, Plan};
+use super::{Boundary, Capture, Fate, Instance, Plan, machine_id};
 use crate::cgroup::Cgroup;
 use crate::data_dir::{DataDir, path_of};
 use crate::disk::loop_device::{Access, LoopDevice};
@@ -44,16 +45,23 @@ const IDS_PER_SANDBOX: u32 = 1 << 16;
 pub struct Container {
     data: Arc<DataDir>,
     guest: File,
+    criu: criu::Finder,
     /// Each image's device, and a mount that keeps its page cache between sandboxes.
     images: Mutex<HashMap<String, (String, OwnedFd)>>,
     idle_launchers: Mutex<Vec<Launcher>>,
 }
 
 impl Container {
-    pub fn new(data: Arc<DataDir>) -> Result<Self> {
-        let guest = guest_program().to("prepare the guest program")?;
+    pub fn new(data: Arc<DataDir>, cache_dir: &Path) -> Result<Self> {
+        let guest = guest_program(GUEST).to("prepare the guest program")?;
         let idle_launchers = Mutex::new(vec![Launcher::spawn()?]);
-        let container = Self { data, guest, images: Mutex::default(), idle_launchers };
+        let container = Self {
+            data,
+            guest,
+            criu: criu::Finder::new(cache_dir),
+            images: Mutex::default(),
+            idle_launchers,
+        };
         // Spares the first boot the wait. If it fails, that boot says why.
         let _ = stint_image::find_base(&container.data.path).map(|id| container.mount_image(&id));
         Ok(container)
@@ -98,10 +106,10 @@ impl Boundary for Container {
         NAME
     }
 
-    fn start(&self, Plan { spec, cgroup, disk, listener }: Plan) -> Result<Instance> {
+    fn start(&self, Plan { spec, cgroup, disk, listener, memory }: Plan) -> Result<Instance> {
         let order = Order {
             first_id: first_host_id(disk.device.number)?,
-            machine_id: hex::encode(&Sha256::digest(&spec.id)[..16]),
+            machine_id: machine_id(&spec.id),
             shared_memory_bytes: u64::from(spec.memory_mib) * MIB / 2,
         };
         let image = self.mount_image(&spec.image)?;
@@ -117,6 +125,11 @@ impl Boundary for Container {
             host: childs_end.as_fd(),
             v1_entrances: entrances.iter().map(File::as_fd).collect(),
         };
+        if let Some(memory) = memory {
+            let filesystem = Filesystem::mount(disk).to("mount the disk")?;
+            let (pid, pidfd) = self.criu.find()?.restore(memory, order, &parts, filesystem.root.as_fd())?;
+            return Ok(Instance { pid, pidfd: pidfd.into(), filesystem: Some(filesystem), held: None });
+        }
         let launcher = self.launcher()?;
         launcher.order(&order, parts)?;
         drop(childs_end);
@@ -140,6 +153,19 @@ impl Boundary for Container {
             }
             Err(error) => Err(error).to("wait for the sandbox to be set up"),
         }
+    }
+
+    fn saver(&self) -> Result<String> {
+        Ok(self.criu.find()?.path().display().to_string())
+    }
+
+    fn save(&self, capture: Capture) -> Result<()> {
+        self.criu.find()?.save(capture)
+    }
+
+    fn flush(&self, pid: i32) -> Result<()> {
+        let root = File::open(format!("/proc/{pid}/root"));
+        root.and_then(|root| Ok(rustix::fs::syncfs(root)?)).to("flush the sandbox's files")
     }
 
     fn freeze(&self, cgroup: &Cgroup) -> Result<()> {
@@ -178,10 +204,10 @@ fn first_host_id(loop_number: u32) -> Result<u32> {
 /// guest's memory and its `/proc/1` to everyone inside.
 ///
 /// It is not a memfd, of which CRIU would give each restored sandbox a copy that its root owns.
-fn guest_program() -> io::Result<File> {
+fn guest_program(program: &[u8]) -> io::Result<File> {
     let filesystem = mount::detached("tmpfs", "source=tmpfs", MountAttrFlags::empty())?;
     let path = path_of(&filesystem).join("stint-guest");
-    fs::write(&path, GUEST)?;
+    fs::write(&path, program)?;
     fs::set_permissions(&path, Permissions::from_mode(0o111))?;
     mount::change_options(&filesystem, "ro")?;
     File::open(&path)

@@ -55,7 +55,7 @@ const EMPTY_DIRECTORY: &str = "/sys/firmware";
 
 /// Moves the launcher into a mount namespace that holds one read-only tmpfs: mount points, and the
 /// `/sys` that sandboxes see.
-pub fn enter_staging() -> Result<()> {
+pub fn enter_staging(more_mount_points: &[&str]) -> Result<()> {
     let mut facts = hardware_facts();
     // The launcher starts in the data directory.
     let bundle = Path::new(stint_gateway::DIRECTORY).join(stint_gateway::CA_BUNDLE);
@@ -66,7 +66,9 @@ pub fn enter_staging() -> Result<()> {
         let staging = detached("tmpfs", "source=tmpfs,mode=755", NO_DEVICES | NO_PROGRAMS)?;
         attach(&staging, "/proc")?;
         pivot(&staging)?;
-        for directory in ["/image", "/disk", "/root", "/sys/fs/cgroup", EMPTY_DIRECTORY] {
+        for directory in
+            ["/image", "/disk", "/root", "/sys/fs/cgroup", EMPTY_DIRECTORY].iter().chain(more_mount_points)
+        {
             make_directories(Path::new(directory))?;
         }
         for (path, contents) in facts {
@@ -105,6 +107,29 @@ pub fn enter(
     proc: BorrowedFd,
     users: BorrowedFd,
 ) -> Result<()> {
+    let overlay = mount_overlay(order, image, disk, users)?;
+    let sys = rustix::mount::open_tree(
+        CWD,
+        "/sys",
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
+    );
+    pivot(&overlay).to("enter the overlay")?;
+
+    // From here on, no path of the image or the disk can lead outside the sandbox.
+    sys.map_err(io::Error::from).and_then(|sys| attach_at_top(sys, "/sys")).to("mount /sys")?;
+    mount_dev(order.shared_memory_bytes, order.first_id).to("mount /dev")?;
+    attach_at_top(proc, "/proc").to("mount /proc")?;
+    sys::set_filesystem_ids(0);
+    Ok(())
+}
+
+/// Mounts it at `/root`, and leaves the caller making files as the sandbox's root.
+pub fn mount_overlay(
+    order: &Order,
+    image: BorrowedFd,
+    disk: BorrowedFd,
+    users: BorrowedFd,
+) -> Result<OwnedFd> {
     for (layer, path) in [(image, "/image"), (disk, "/disk")] {
         sys::map_mount_ids(layer, users)
             .and_then(|()| attach(layer, path))
@@ -113,19 +138,7 @@ pub fn enter(
     // The overlay acts on its layers with the ids of whoever mounted it, and they must be mapped there.
     sys::set_filesystem_ids(order.first_id);
     let overlay = detached("overlay", OVERLAY, NO_DEVICES).to("mount the overlay (it needs Linux 5.19)")?;
-    let sys = rustix::mount::open_tree(
-        CWD,
-        "/sys",
-        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-    );
-    attach(&overlay, "/root").and_then(|()| pivot(&overlay)).to("enter the overlay")?;
-
-    // From here on, no path of the image or the disk can lead outside the sandbox.
-    sys.map_err(io::Error::from).and_then(|sys| attach_at_top(sys, "/sys")).to("mount /sys")?;
-    mount_dev(order).to("mount /dev")?;
-    attach_at_top(proc, "/proc").to("mount /proc")?;
-    sys::set_filesystem_ids(0);
-    Ok(())
+    attach(&overlay, "/root").to("attach the overlay").map(|()| overlay)
 }
 
 /// Shows the caller's PID namespace.
@@ -147,9 +160,8 @@ pub fn mask_proc() -> Result<()> {
 }
 
 /// One tmpfs holds the devices and `/dev/shm`.
-fn mount_dev(order: &Order) -> io::Result<()> {
-    let options = format!("source=tmpfs,mode=755,size={}", order.shared_memory_bytes);
-    attach_at_top(detached("tmpfs", &options, NO_SETUID)?, "/dev")?;
+pub fn mount_dev(bytes: u64, first_id: u32) -> io::Result<()> {
+    attach_at_top(new_dev(bytes)?, "/dev")?;
     for (name, major, minor) in DEVICES {
         let (mode, device) = (Mode::from_raw_mode(0o666), rustix::fs::makedev(major, minor));
         rustix::fs::mknodat(CWD, format!("/dev/{name}"), FileType::CharacterDevice, mode, device)?;
@@ -158,9 +170,17 @@ fn mount_dev(order: &Order) -> io::Result<()> {
         symlink(target, format!("/dev/{name}"))?;
     }
     rustix::fs::mkdir("/dev/shm", Mode::from_raw_mode(0o1777))?;
+    attach_at_top(new_terminals(first_id)?, "/dev/pts")
+}
+
+pub fn new_dev(bytes: u64) -> io::Result<OwnedFd> {
+    detached("tmpfs", &format!("source=tmpfs,mode=755,size={bytes}"), NO_SETUID)
+}
+
+pub fn new_terminals(first_id: u32) -> io::Result<OwnedFd> {
     // All sandboxes draw on the machine's one supply of terminals.
-    let options = format!("source=devpts,ptmxmode=0666,mode=0620,max=128,gid={}", order.first_id + TTY_GROUP);
-    attach_at_top(detached("devpts", &options, NO_PROGRAMS)?, "/dev/pts")
+    let options = format!("source=devpts,ptmxmode=0666,mode=0620,max=128,gid={}", first_id + TTY_GROUP);
+    detached("devpts", &options, NO_PROGRAMS)
 }
 
 fn make_directories(path: &Path) -> io::Result<()> {
@@ -168,7 +188,7 @@ fn make_directories(path: &Path) -> io::Result<()> {
 }
 
 /// Never follows a symbolic link at `path`.
-fn attach(mount: impl AsFd, path: &str) -> io::Result<()> {
+pub fn attach(mount: impl AsFd, path: &str) -> io::Result<()> {
     Ok(rustix::mount::move_mount(mount, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 

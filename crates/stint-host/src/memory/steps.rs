@@ -1,0 +1,161 @@
+//! The steps of saving and waking that may block.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use stint_wire::host::{Condition, Spec};
+
+use super::store::{self, DISK, Draft, MEMORY};
+use super::{Memory, seal};
+use crate::boundary::{Boundary, Capture, Fate};
+use crate::cgroup::Cgroup;
+use crate::disk::MIB;
+use crate::error::{Context, HostError, Result};
+use crate::machine::{Machine, Running};
+use crate::record::Record;
+use crate::recovery;
+
+const MEASURING_INTERVAL: Duration = Duration::from_millis(100);
+/// Pages that processes share are saved once for each of them, and deleted files are saved whole.
+const LARGEST_MULTIPLE_OF_MEMORY: u64 = 4;
+const LARGEST_EXCESS: u64 = 1024 * MIB;
+
+/// A frozen sandbox, as a dump needs it.
+pub struct Subject {
+    boundary: Arc<dyn Boundary>,
+    cgroup: Cgroup,
+    pid: i32,
+}
+
+impl Subject {
+    pub fn of(running: &Running) -> Self {
+        Self { boundary: running.boundary.clone(), cgroup: running.cgroup.clone(), pid: running.instance.pid }
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.boundary.flush(self.pid)
+    }
+}
+
+/// Where a boot takes its processes from.
+pub struct Origin {
+    pub memory: Memory,
+    /// For a wake: a copy of the saved disk, which replaces the sandbox's own if the wake succeeds.
+    pub disk: Option<File>,
+}
+
+impl Machine {
+    /// Dumps into a new `directory`, which is then to be sealed with the spec that is returned.
+    /// `while_still` runs at the instant that the dump shows.
+    pub fn dump(
+        &self,
+        subject: &Subject,
+        directory: &Path,
+        while_still: &mut dyn FnMut() -> Result<()>,
+        is_wanted: &dyn Fn() -> Result<()>,
+    ) -> Result<Spec> {
+        let Subject { boundary, cgroup, pid } = subject;
+        let spec = cgroup.load_spec()?;
+        let room = || self.admission.measure_disk_room(&self.cgroups, &self.pool);
+        let expected = cgroup.memory_bytes()?.saturating_sub(cgroup.reclaimable_bytes()?);
+        let room_at_first = room()?;
+        if expected >= room_at_first {
+            return Err(no_room());
+        }
+        fs::create_dir(directory).to("make a directory for the memory")?;
+        let largest = u64::from(spec.memory_mib) * MIB * LARGEST_MULTIPLE_OF_MEMORY + LARGEST_EXCESS;
+        let mut measured_at = Instant::now();
+        let mut patrol = || {
+            is_wanted()?;
+            if measured_at.elapsed() < MEASURING_INTERVAL {
+                return Ok(());
+            }
+            let written = store::bytes_in(directory);
+            measured_at = Instant::now();
+            if written > largest {
+                let problem =
+                    format!("the sandbox's processes and deleted files take over {} MiB", largest / MIB);
+                return Err(HostError::Failed(format!("{problem}; end some of them")));
+            }
+            if written > room_at_first || room()? == 0 { Err(no_room()) } else { Ok(()) }
+        };
+        let lock = self.saved.lock();
+        boundary.save(Capture { cgroup, pid: *pid, directory, lock, while_still, patrol: &mut patrol })?;
+        Ok(spec)
+    }
+
+    pub(super) fn dump_with_disk(
+        &self,
+        id: &str,
+        subject: &Subject,
+        is_wanted: &dyn Fn() -> Result<()>,
+    ) -> Result<(Draft, Spec)> {
+        let draft = self.saved.draft()?;
+        let mut clone_disk = || {
+            subject.flush()?;
+            store::clone_file(&self.pool.path(id), &draft.path().join(DISK)).to("clone the disk").map(drop)
+        };
+        let spec = self.dump(subject, &draft.path().join(MEMORY), &mut clone_disk, is_wanted)?;
+        Ok((draft, spec))
+    }
+
+    pub(super) fn make_durable(&self, draft: &Draft, spec: Spec) -> Result<()> {
+        seal(&draft.path().join(MEMORY), spec)?;
+        self.saved.flush()
+    }
+
+    /// From here on, a host that finds the sandbox without processes takes it as saved.
+    pub(super) fn commit_save(&self, id: &str, draft: &Draft, mut record: Record) -> Result<()> {
+        record.condition = Condition::Ended;
+        self.pool.save_record(id, &record)?;
+        self.saved.commit(id, draft)
+    }
+
+    /// Restores over a copy of the saved disk, so that an attempt which fails has changed nothing.
+    pub(super) fn restore(&self, id: &str, saved: &Record) -> Result<(Running, Record)> {
+        let (directory, draft) = (self.saved.path(id), self.saved.draft()?);
+        let memory = Memory::open(&directory.join(MEMORY), self.saved.draft()?)?;
+        let copy = draft.path().join(DISK);
+        let disk = store::clone_file(&directory.join(DISK), &copy).to("clone the saved disk")?;
+        let spec = memory.spec().clone();
+        let (running, mut record) = self.boot(&spec, Some(Origin { memory, disk: Some(disk) }))?;
+        record.carry_on_from(saved);
+        let commit = || {
+            self.pool.replace(id, &copy)?;
+            running.cgroup.save_record(&record)?;
+            self.saved.remove(id)
+        };
+        match commit() {
+            Ok(spent) => drop(tokio::task::spawn_blocking(|| drop(spent))),
+            Err(error) => {
+                self.abandon_boot(id, Fate::Keep);
+                return Err(error);
+            }
+        }
+        Ok((running, record))
+    }
+
+    /// Settles the saves and wakes that a host process died in, and returns the sandboxes that are saved.
+    pub fn recover_saved(&self) -> Result<Vec<String>> {
+        let mut saved = Vec::new();
+        for id in self.saved.ids()? {
+            let cgroup = self.cgroups.child(&id);
+            let record = cgroup.load_record()?.filter(Record::has_processes);
+            let instance = record.and_then(|it| it.pid).map(|pid| recovery::find_instance(pid, &cgroup));
+            if instance.transpose()?.flatten().is_some() || !self.pool.path(&id).exists() {
+                self.saved.remove(&id)?;
+            } else {
+                cgroup.remove()?;
+                self.remove_socket(&id)?;
+                saved.push(id);
+            }
+        }
+        Ok(saved)
+    }
+}
+
+fn no_room() -> HostError {
+    crate::capacity::no_capacity("the host's disk has no room for the sandbox's memory", "total-disk-mib")
+}
