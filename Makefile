@@ -27,7 +27,7 @@ run:
 	@scripts/start target/release/stint "$(DATA_DIR)" "$(LISTEN)"
 
 test:
-	@scripts/setup host compiler linters python postgres
+	@scripts/setup host compiler linters python browser postgres
 	@$(MAKE) --no-print-directory lint test-rust test-black-box
 
 lint:
@@ -46,7 +46,7 @@ test-rust:
 	cargo test --locked --workspace --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
 test-black-box:
-	@scripts/setup host compiler python
+	@scripts/setup host compiler python browser
 	@scripts/criu.sh >/dev/null
 	$(CARGO_BUILD_TESTED)
 	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider $(ARGS)
