@@ -13,6 +13,9 @@ pub enum HostError {
     NoCapacity(String),
     #[error("this host has no sandbox {0}")]
     NotFound(String),
+    /// A snapshot, a volume or an image is not here.
+    #[error("{0}")]
+    Missing(String),
     /// The machine lacks something. The text names the remedy.
     #[error("{0}")]
     Unsupported(String),
@@ -41,7 +44,7 @@ impl From<HostError> for Failure {
     fn from(error: HostError) -> Self {
         let code = match &error {
             HostError::NoCapacity(_) => ErrorCode::NoCapacity,
-            HostError::NotFound(_) => ErrorCode::NotFound,
+            HostError::NotFound(_) | HostError::Missing(_) => ErrorCode::NotFound,
             HostError::Unsupported(_) => ErrorCode::Unsupported,
             HostError::Corrupt(_) => ErrorCode::Corrupt,
             HostError::Io { source, .. } | HostError::Gateway(GatewayError::Io { source, .. })

@@ -24,7 +24,7 @@ const MOST_BOOTS_AT_ONCE: usize = 16;
 const TEARDOWN_BACKLOG: usize = 32;
 const WATCH_BACKLOG: usize = 8192;
 /// A task that has not frozen by then is stuck in the kernel, and will freeze before it leaves it.
-const FREEZE_TIMEOUT: Duration = Duration::from_secs(5);
+pub const FREEZE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Host {
     pub machine: Machine,

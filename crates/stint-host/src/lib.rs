@@ -19,6 +19,7 @@ mod record;
 mod recovery;
 mod sandbox;
 mod service;
+mod storage;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;

@@ -54,6 +54,7 @@ pub struct Running {
 impl Machine {
     pub fn open(data: Arc<DataDir>, gateway: Arc<Gateway>, cache_dir: &Path) -> Result<Self> {
         let cgroups = Cgroup::parent(&data)?;
+        crate::storage::remove_image_drafts(&data.path)?;
         let pool = Pool::open(&data)?;
         Ok(Self {
             saved: memory::Store::open(&pool.root())?,
@@ -77,6 +78,10 @@ impl Machine {
                 "this version of Stint has no boundary {name:?}; use one of: {known}"
             ))
         })
+    }
+
+    pub fn forget_image(&self, id: &str) {
+        self.boundaries.iter().for_each(|boundary| boundary.forget_image(id));
     }
 
     /// Returns once the guest answers. On failure, nothing that this call made is left.
@@ -116,11 +121,14 @@ impl Machine {
         limit(if memory.is_some() { ROOM_TO_RESTORE } else { (0, 0) })?;
         let disk = if let Some(file) = saved_disk {
             self.pool.attach_file(file)
+        } else if let (1, Some(snapshot)) = (spec.boot, &spec.from) {
+            self.pool.create_from(&spec.id, snapshot, spec.disk_mib)
         } else if spec.boot == 1 {
             self.pool.create(&spec.id, spec.disk_mib)
         } else {
-            self.pool.attach(&spec.id)
+            self.pool.attach(&spec.id, spec.disk_mib)
         }?;
+        let volumes = self.pool.volumes.mount_all(&spec.id, &spec.volumes)?;
 
         let socket = self.remove_socket(&spec.id)?;
         let listener = UnixListener::bind(&socket).to("listen for the guest")?;
@@ -133,8 +141,14 @@ impl Machine {
         Frame::message(&restored.unwrap_or(guest::Request::Hello))
             .and_then(|hello| hello.write(&mut greeting))
             .map_err(no_answer)?;
-        let instance =
-            boundary.start(Plan { spec, cgroup: &cgroup, disk, listener, memory: memory.as_ref() })?;
+        let instance = boundary.start(Plan {
+            spec,
+            cgroup: &cgroup,
+            disk,
+            volumes,
+            listener,
+            memory: memory.as_ref(),
+        })?;
         if memory.is_some() {
             limit((0, 0))?;
         }
@@ -179,6 +193,7 @@ impl Machine {
     fn clear(&self, id: &str, fate: Fate) -> Result<()> {
         self.remove_socket(id)?;
         self.cgroups.child(id).remove()?;
+        self.pool.volumes.release(id)?;
         match fate {
             Fate::Keep => self.pool.flush(id),
             Fate::Discard => {

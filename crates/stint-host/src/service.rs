@@ -115,7 +115,11 @@ async fn converse(host: Arc<Host>, mut stream: UnixStream, exit: Arc<Notify>) ->
         }
         Ok(Request::Save { id }) => host.save(&id).await.map(Reply::Report),
         Ok(Request::Stop { id }) => host.stop(&id).await.map(Reply::Report),
-        Ok(Request::Destroy { id }) => host.destroy(&id).await.map(Reply::Report).map_err(Failure::from),
+        Ok(Request::Destroy { id }) => {
+            let report = host.destroy(&id).await;
+            host.free_volumes(&id).await.and(report).map(Reply::Report).map_err(Failure::from)
+        }
+        Ok(Request::Storage(request)) => host.storage(request).await.map(Reply::Items).map_err(Failure::from),
         Ok(Request::Renew(grants)) => Ok(Reply::Reports(host.renew(grants).await)),
         Ok(Request::Inspect(ids)) => Ok(Reply::Reports(host.inspect(ids).await)),
         Ok(Request::SetNetwork { id, network }) => {

@@ -107,6 +107,38 @@ pub fn ext4_shut_down(directory: BorrowedFd) -> io::Result<()> {
     check(unsafe { libc::ioctl(directory.as_raw_fd(), EXT4_IOC_SHUTDOWN, &raw const no_log_flush) }).map(drop)
 }
 
+/// Appends the physical bytes that a file holds, once what is unwritten of it has been written.
+pub fn physical_extents(file: BorrowedFd, ranges: &mut Vec<std::ops::Range<u64>>) -> io::Result<()> {
+    const FS_IOC_FIEMAP: libc::Ioctl = 0xC020_660B;
+    const FLAG_SYNC: u32 = 1;
+    const BATCH: u32 = 512;
+    /// `struct fiemap`. An extent starts with its logical offset, its physical offset and its length.
+    #[repr(C)]
+    struct Map {
+        start: u64,
+        length: u64,
+        flags: u32,
+        found: u32,
+        room: u32,
+        reserved: u32,
+        extents: [[u64; 7]; BATCH as usize],
+    }
+    let extents = [[0; 7]; BATCH as usize];
+    let mut map = Map { start: 0, length: 0, flags: FLAG_SYNC, found: 0, room: BATCH, reserved: 0, extents };
+    loop {
+        map.length = u64::MAX - map.start;
+        // SAFETY: the request writes the header and at most `room` extents, for which any bytes are valid.
+        check(unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, &raw mut map) })?;
+        for [logical, physical, length, ..] in map.extents.iter().take(map.found as usize) {
+            ranges.push(*physical..physical + length);
+            map.start = logical + length;
+        }
+        if map.found < BATCH {
+            return Ok(());
+        }
+    }
+}
+
 /// Shows a detached mount's owners through a user namespace's id map.
 pub fn map_mount_ids(mount: BorrowedFd, user_namespace: BorrowedFd) -> io::Result<()> {
     let attributes = libc::mount_attr {

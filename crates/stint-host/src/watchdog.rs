@@ -112,7 +112,7 @@ fn check_writing(host: &Host, sandbox: &mut Sandbox, short: bool) -> Result<()> 
         live.written_before_shortage = None;
         return Ok(());
     }
-    let written = host.machine.pool.bytes(&sandbox.id);
+    let written = host.machine.pool.bytes(&sandbox.id) + host.machine.pool.volumes.bytes_held_by(&sandbox.id);
     let before = *live.written_before_shortage.get_or_insert(written);
     if written + live.running.cgroup.unwritten_bytes()? > before + WRITER_BYTES {
         sandbox.freeze(FreezeCause::DiskPressure)?;

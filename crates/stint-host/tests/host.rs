@@ -1,6 +1,8 @@
 //! A real host process, called directly, for what cannot be seen through the server. Needs root.
 
 use std::io::{Read, Write};
+mod storage;
+
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -27,7 +29,8 @@ fn main() {
         Some("host-process") => stint_host::serve(Path::new(&arguments[1])).unwrap(),
         first => {
             let filter = first.filter(|it| !it.starts_with('-')).unwrap_or_default();
-            for (name, test) in TESTS.iter().filter(|(name, _)| name.contains(filter)) {
+            for (name, test) in TESTS.iter().chain(&storage::TESTS).filter(|(name, _)| name.contains(filter))
+            {
                 test();
                 println!("test {name} ... ok");
             }

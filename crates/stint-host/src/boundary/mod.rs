@@ -14,6 +14,7 @@ use crate::cgroup::Cgroup;
 use crate::disk::{Disk, Filesystem};
 use crate::error::Result;
 use crate::memory::Memory;
+use crate::storage::Mounted;
 
 /// What the host has made ready for one boot.
 pub struct Plan<'a> {
@@ -21,6 +22,7 @@ pub struct Plan<'a> {
     /// Every process of the sandbox must be in here.
     pub cgroup: &'a Cgroup,
     pub disk: Disk,
+    pub volumes: Vec<Mounted>,
     /// The guest takes calls on this.
     pub listener: UnixListener,
     /// Processes to restore, in place of a new guest.
@@ -83,6 +85,9 @@ pub trait Boundary: Send + Sync {
 
     /// Begins to end every process, frozen or not.
     fn stop(&self, cgroup: &Cgroup, instance: &mut Instance) -> Result<()>;
+
+    /// Lets go of an image that has been removed. Sandboxes that run on it keep it until they end.
+    fn forget_image(&self, id: &str);
 
     /// Lets go of the disk of a sandbox that has ended.
     fn release(&self, instance: Instance, fate: Fate);

@@ -20,7 +20,7 @@ use super::loop_device::LoopDevice;
 use super::{MIB, mount};
 use crate::sys;
 
-const OPTIONS: &str = "commit=30,discard,inode_readahead_blks=0,noinit_itable,no_prefetch_block_bitmaps";
+pub const OPTIONS: &str = "commit=30,discard,inode_readahead_blks=0,noinit_itable,no_prefetch_block_bitmaps";
 const SETTLE_AFTER: Duration = Duration::from_secs(2);
 /// A discarded disk that holds more than this is shut down rather than written out.
 const WORTH_SHUTTING_DOWN: u64 = 8 * MIB;

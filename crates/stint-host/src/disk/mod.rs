@@ -4,11 +4,12 @@
 //! something uses it.
 
 mod filesystem;
+mod grow;
 pub mod loop_device;
 pub mod mount;
 mod pool;
 
 pub use filesystem::{Disk, Filesystem};
-pub use pool::{DEBUGFS, MKFS_XFS, Pool, Space};
+pub use pool::{DEBUGFS, MKFS_XFS, Pool, Space, VOLUME_OWNER, format_volume};
 
 pub const MIB: u64 = 1 << 20;

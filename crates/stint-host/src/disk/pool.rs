@@ -13,10 +13,11 @@ use rustix::mount::MountAttrFlags;
 use stint_image::{MKFS_EXT4, Tool, ToolError};
 
 use super::loop_device::{Access, LoopDevice};
-use super::{Disk, MIB, mount};
+use super::{Disk, MIB, grow, mount};
 use crate::data_dir::{self, DataDir, path_of};
 use crate::error::{Context, HostError, Result, unless_absent};
 use crate::record::{self, Record};
+use crate::storage::{Drafts, Snapshots, Volumes, clone_file};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
 pub const MKFS_XFS: Tool = Tool { program: "mkfs.xfs", package: "xfsprogs" };
@@ -29,6 +30,9 @@ const TEMPLATES: &str = "templates-v1";
 const DISK_FEATURES: &str = "none,64bit,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,\
                              has_journal,huge_file,large_file,metadata_csum,sparse_super,sparse_super2";
 
+/// The uid and gid of the sandbox user, who owns a new volume.
+pub const VOLUME_OWNER: u32 = 1000;
+
 const SMALLEST_POOL: u64 = 1024 * MIB;
 /// Half of the largest file that ext4 allows.
 const LARGEST_POOL: u64 = 8 << 40;
@@ -38,6 +42,9 @@ const TEMPLATES_KEPT: usize = 64;
 const LARGE_DISK: u64 = 16 * MIB;
 
 pub struct Pool {
+    pub snapshots: Snapshots,
+    pub volumes: Volumes,
+    pub drafts: Drafts,
     root: OwnedFd,
     disks: File,
     file: File,
@@ -78,7 +85,11 @@ impl Pool {
         for directory in [DISKS, TEMPLATES] {
             fs::create_dir_all(path_of(&root).join(directory)).to("lay out the disk pool")?;
         }
+        let drafts = Drafts::open(&path_of(&root))?;
         Ok(Self {
+            snapshots: Snapshots::open(&path_of(&root), path_of(&root).join(TEMPLATES), drafts.clone())?,
+            volumes: Volumes::open(&path_of(&root), &data.name, drafts.clone())?,
+            drafts,
             disks: File::open(path_of(&root).join(DISKS)).to("open the disk pool")?,
             file: File::open(&path).to_path("open", &path)?,
             root,
@@ -121,8 +132,27 @@ impl Pool {
         Ok(Disk { device: LoopDevice::attach(&file, Access::Buffered, &self.label)?, file, new: true })
     }
 
-    /// Puts a disk on a loop device, once the device that last had it has let go.
-    pub fn attach(&self, id: &str) -> Result<Disk> {
+    pub fn create_from(&self, id: &str, snapshot: &str, mib: u32) -> Result<Disk> {
+        let source = self.snapshots.open_disk(snapshot)?;
+        rustix::fs::ioctl_ficlone(self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?, source)
+            .to("clone the snapshot")?;
+        self.attach(id, mib)
+    }
+
+    /// Grows a copy, which takes the disk's place once it is whole.
+    fn grow(&self, id: &str, mib: u32) -> Result<()> {
+        let (_lock, directory) = (self.lock(id)?, self.drafts.directory()?);
+        let draft = directory.path().join(id);
+        grow::grow(&clone_file(&self.path(id), &draft).to("clone the disk")?, mib)?;
+        self.replace(id, &draft)?;
+        self.disks.sync_all().to("grow the disk")
+    }
+
+    /// Puts a disk of at least this size on a loop device, once the device that last had it has let go.
+    pub fn attach(&self, id: &str, mib: u32) -> Result<Disk> {
+        if self.size_mib(id)? < mib {
+            self.grow(id, mib)?;
+        }
         self.attach_file(self.lock(id)?)
     }
 
@@ -178,9 +208,11 @@ impl Pool {
         })
     }
 
-    /// The bytes that all disks hold, each counted beyond its template.
+    /// The bytes that all disks hold, each counted beyond its template, with the snapshots and volumes.
     pub fn total_bytes(&self) -> Result<u64> {
-        Ok(self.ids()?.iter().map(|id| self.bytes(id)).sum())
+        let disks: u64 = self.ids()?.iter().map(|id| self.bytes(id)).sum();
+        let volumes: u64 = self.volumes.items()?.iter().map(|item| item.stored_bytes).sum();
+        Ok(disks + volumes + self.snapshots.total_bytes()?)
     }
 
     fn open_disk(&self, id: &str, flags: OFlags) -> Result<File> {
@@ -250,19 +282,35 @@ fn format_disk(directory: &Path, mib: u32, path: &Path) -> Result<()> {
         made.and_then(|()| fs::set_permissions(&layer, Permissions::from_mode(0o755)))
             .to("lay out a disk")?;
     }
-    // Packed metadata makes a template of few extents, which is quick to clone. The first allocation
-    // reads the bitmaps of eight flex groups, so those are small.
-    let options = format!(
-        "-q -F -b 4096 -I 256 -i 16384 -m 0 -G 2 -J size={} -O {DISK_FEATURES} \
-         -E lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1 -d {}",
-        (mib / 256).clamp(4, 32),
-        contents.display(),
-    );
+    let options = format!("{} -d {}", ext4_options(mib), contents.display());
     format(u64::from(mib) * MIB, &directory.join("draft"), path, |draft| {
         MKFS_EXT4.run(&words(&options), Some(draft))?;
         // A first mount's own note of this may not reach the hardware, and without it a journal is ignored.
         DEBUGFS.run(&["-w", "-R", "feature needs_recovery"], Some(draft))
     })
+}
+
+/// Quite empty, since some programs refuse a directory that has `lost+found`.
+pub fn format_volume(mib: u32, path: &Path) -> Result<()> {
+    if mib < SMALLEST_DISK_MIB {
+        return Err(HostError::Failed(format!("a volume needs at least {SMALLEST_DISK_MIB} MiB")));
+    }
+    let options = format!("{},root_owner={VOLUME_OWNER}:{VOLUME_OWNER}", ext4_options(mib));
+    format(u64::from(mib) * MIB, &path.with_extension("draft"), path, |draft| {
+        MKFS_EXT4.run(&words(&options), Some(draft))?;
+        DEBUGFS.run(&["-w", "-R", "rmdir lost+found"], Some(draft))
+    })
+}
+
+/// Ends with the extended options, so that more can follow a comma.
+fn ext4_options(mib: u32) -> String {
+    // Packed metadata makes a template of few extents, which is quick to clone. The first allocation
+    // reads the bitmaps of eight flex groups, so those are small.
+    format!(
+        "-q -F -b 4096 -I 256 -i 16384 -m 0 -G 2 -J size={} -O {DISK_FEATURES} \
+         -E lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1",
+        (mib / 256).clamp(4, 32),
+    )
 }
 
 fn words(options: &str) -> Vec<&str> {

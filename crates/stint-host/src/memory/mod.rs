@@ -7,5 +7,5 @@ mod store;
 
 pub use calls::{Saving, watch_memory};
 pub use manifest::{Memory, seal};
-pub use steps::Origin;
+pub use steps::{Origin, Subject};
 pub use store::Store;

@@ -58,6 +58,9 @@ impl Machine {
     ) -> Result<Spec> {
         let Subject { boundary, cgroup, pid } = subject;
         let spec = cgroup.load_spec()?;
+        if !spec.volumes.is_empty() {
+            return Err(HostError::Failed("the memory of a sandbox with volumes cannot be saved".to_owned()));
+        }
         let room = || self.admission.measure_disk_room(&self.cgroups, &self.pool);
         let expected = cgroup.memory_bytes()?.saturating_sub(cgroup.reclaimable_bytes()?);
         let room_at_first = room()?;

@@ -16,7 +16,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType};
 use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD};
 
 use super::channel::{self, Order, Parts};
-use super::{IDS_PER_SANDBOX, namespaces, root};
+use super::{IDS_PER_SANDBOX, namespaces, root, volumes};
 use crate::error::{Context, Result};
 use crate::sys::{self, SingleThreaded};
 
@@ -57,9 +57,10 @@ pub fn become_guest(
     rustix::process::setsid().to("start a session")?;
     rustix::system::sethostname(HOSTNAME).to("set the host name")?;
 
-    let ((), disk) = channel::receive(parts.host).to("receive the disk")?;
+    let (volume_count, disk) = channel::receive(parts.host).to("receive the disk")?;
     let disk = disk.first().ok_or(io::ErrorKind::InvalidData).to("receive the disk")?;
     root::enter(order, parts.image, disk.as_fd(), proc.as_fd(), users)?;
+    volumes::receive(parts.host, volume_count, order.first_id, users)?;
     configure_network(order.first_id).to("configure the network")?;
     root::mask_proc()?;
     let null = File::options().read(true).write(true).open("/dev/null").to("open /dev/null")?;

@@ -11,6 +11,7 @@ mod namespaces;
 mod root;
 mod seccomp;
 mod syscalls;
+mod volumes;
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -106,7 +107,7 @@ impl Boundary for Container {
         NAME
     }
 
-    fn start(&self, Plan { spec, cgroup, disk, listener, memory }: Plan) -> Result<Instance> {
+    fn start(&self, Plan { spec, cgroup, disk, volumes, listener, memory }: Plan) -> Result<Instance> {
         let order = Order {
             first_id: first_host_id(disk.device.number)?,
             machine_id: machine_id(&spec.id),
@@ -136,7 +137,8 @@ impl Boundary for Container {
 
         // The child makes its namespaces meanwhile. If it has failed, it says why below.
         let filesystem = Filesystem::mount(disk).to("mount the disk")?;
-        let _ = channel::send(&child, &(), &[filesystem.root.as_fd()]);
+        let _ = channel::send(&child, &volumes.len(), &[filesystem.root.as_fd()]);
+        volumes::send(&child, volumes);
         let (pid, pidfd) = launcher.answer()?;
         self.idle_launchers.lock().push(launcher);
 
@@ -181,6 +183,11 @@ impl Boundary for Container {
         let root = format!("/proc/{}/root", instance.pid);
         instance.held = rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         cgroup.kill()
+    }
+
+    fn forget_image(&self, id: &str) {
+        let mount = self.images.lock().remove(id);
+        drop(mount);
     }
 
     fn release(&self, instance: Instance, fate: Fate) {

@@ -1,0 +1,165 @@
+//! The calls of [`stint_wire::storage`].
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stint_wire::host::{Condition, FreezeCause};
+use stint_wire::storage::{Item, Kind, Request};
+use tokio::sync::Semaphore;
+
+use super::snapshots::DISK;
+use super::{check_id, clone_file, images, missing, volumes};
+use crate::error::{self, Context, HostError, Result};
+use crate::host::{FREEZE_TIMEOUT, Host, finished};
+use crate::machine::Machine;
+use crate::memory::Subject;
+use crate::sandbox::Turn;
+use crate::wait;
+
+/// One at a time, so that each can rely on the room that it has measured.
+static FLATTENING: Semaphore = Semaphore::const_new(1);
+
+impl Host {
+    pub async fn storage(self: &Arc<Self>, request: Request) -> Result<Vec<Item>> {
+        match request {
+            Request::Snapshot { sandbox, snapshot, group, memory } => {
+                if !self.machine.pool.snapshots.contains(check_id(&snapshot)?) {
+                    self.snapshot(&sandbox, snapshot.clone(), group, memory).await?;
+                }
+                self.on_machine(move |machine| Ok(vec![machine.pool.snapshots.item(&snapshot)?])).await
+            }
+            Request::CreateVolume { volume, size_mib } => {
+                self.on_machine(move |machine| Ok(vec![machine.create_volume(&volume, size_mib)?])).await
+            }
+            Request::Flatten { snapshot, image, max_mib } => {
+                let _turn = FLATTENING.acquire().await;
+                let id = self.on_machine(move |machine| machine.flatten(&snapshot, &image, max_mib)).await?;
+                Ok(vec![images::item(&self.machine.data.path, &id).ok_or_else(|| missing("image", &id))?])
+            }
+            Request::Remove { kind, id } => {
+                self.on_machine(move |machine| machine.remove(kind, &id)).await.map(|()| Vec::new())
+            }
+            Request::Inventory { group } => {
+                self.on_machine(move |machine| machine.inventory(group.as_deref())).await
+            }
+        }
+    }
+
+    /// Waits until the volumes of a sandbox that was told to end are durable and free.
+    pub async fn free_volumes(self: &Arc<Self>, id: &str) -> Result<()> {
+        if self.machine.pool.volumes.held_by(id).is_empty() {
+            return Ok(());
+        }
+        let id = id.to_owned();
+        self.on_machine(move |machine| machine.pool.volumes.release(&id)).await
+    }
+
+    async fn snapshot(
+        self: &Arc<Self>,
+        id: &str,
+        snapshot: String,
+        group: String,
+        memory: bool,
+    ) -> Result<()> {
+        let subject = subject_of(&self.turn(id).await?);
+        let draft = self
+            .on_machine(move |machine| {
+                machine.require_room(0)?;
+                // Most of the waiting for the disk is done while the sandbox runs on. If it has ended
+                // meanwhile, there is nothing to flush.
+                let _ = subject.map(|subject| subject.flush());
+                machine.pool.drafts.directory()
+            })
+            .await?;
+
+        let mut sandbox = self.turn(id).await?;
+        let ran = sandbox.record.condition == Condition::Running;
+        if ran {
+            // With this cause only the grant holds it, so a host process that restarts lets it run again.
+            sandbox.freeze(FreezeCause::WindowLapsed)?;
+        }
+        let captured = self.capture(&mut sandbox, draft.path().to_owned(), memory).await;
+        if ran {
+            error::log(id, sandbox.follow_grant());
+            if sandbox.record.condition != Condition::Running {
+                self.announce(&mut sandbox);
+            }
+        }
+        drop(sandbox);
+        self.on_machine(move |machine| {
+            captured.and_then(|()| machine.pool.snapshots.publish(draft.path(), &snapshot, &group))
+        })
+        .await
+    }
+
+    /// Fills a snapshot's draft from a sandbox that is not running.
+    async fn capture(self: &Arc<Self>, sandbox: &mut Turn, draft: PathBuf, memory: bool) -> Result<()> {
+        if sandbox.record.condition == Condition::Destroyed {
+            return Err(HostError::NotFound(sandbox.id.clone()));
+        }
+        if memory {
+            return Err(HostError::Unsupported("this host takes only disk snapshots".to_owned()));
+        }
+        finished(sandbox.cleanup.clone()).await.map_err(|failure| HostError::Failed(failure.message))?;
+        let (id, subject) = (sandbox.id.clone(), subject_of(sandbox));
+        self.on_machine(move |machine| {
+            let cgroup = machine.cgroups.child(&id);
+            let frozen = || Ok((!cgroup.is_freezing()).then_some(()));
+            error::log(&id, wait::until("every task to freeze", FREEZE_TIMEOUT, frozen));
+            machine.clone_disk(&id, subject.as_ref(), &draft)
+        })
+        .await
+    }
+}
+
+impl Machine {
+    /// The filesystem is flushed, never frozen, so no crash can leave it so. The clone is of one instant,
+    /// and its journal makes it whole when it is mounted.
+    fn clone_disk(&self, id: &str, subject: Option<&Subject>, draft: &Path) -> Result<()> {
+        subject.map_or(Ok(()), Subject::flush)?;
+        clone_file(&self.pool.path(id), &draft.join(DISK)).to("clone the disk").map(drop)
+    }
+
+    /// Returns the room on disk, if that is more than `bytes`.
+    pub(super) fn require_room(&self, bytes: u64) -> Result<u64> {
+        let room = self.admission.measure_disk_room(&self.cgroups, &self.pool)?;
+        if room > bytes { Ok(room) } else { Err(no_room()) }
+    }
+
+    fn create_volume(&self, id: &str, mib: u32) -> Result<Item> {
+        if self.pool.volumes.item(id).is_none() {
+            self.require_room(volumes::empty_bytes(mib))?;
+            self.pool.volumes.create(id, mib)?;
+        }
+        self.pool.volumes.item(id).ok_or_else(|| missing("volume", id))
+    }
+
+    fn remove(&self, kind: Kind, id: &str) -> Result<()> {
+        match kind {
+            Kind::Snapshot => self.pool.snapshots.remove(id),
+            Kind::Volume => self.pool.volumes.remove(id),
+            Kind::Image => images::remove(&self.data.path, id).map(|()| self.forget_image(id)),
+        }
+    }
+
+    fn inventory(&self, group: Option<&str>) -> Result<Vec<Item>> {
+        let mut items = self.pool.snapshots.items(group)?;
+        if group.is_none() {
+            items.extend(self.pool.volumes.items()?);
+            items.extend(images::items(&self.data.path)?);
+        }
+        Ok(items)
+    }
+}
+
+fn subject_of(sandbox: &Turn) -> Option<Subject> {
+    sandbox.live.as_ref().map(|live| Subject::of(&live.running))
+}
+
+pub(super) fn no_room() -> HostError {
+    HostError::NoCapacity(
+        "the host's disk is nearly full; delete snapshots, volumes, images or sandboxes, or give the host \
+         more (see total-disk-mib)"
+            .to_owned(),
+    )
+}
