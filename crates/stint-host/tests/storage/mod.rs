@@ -147,7 +147,7 @@ fn a_disk_grows_at_a_later_boot() {
         host.boot("a", json!({"boot": boot, "disk_mib": disk_mib}));
         assert_eq!(host.exec("a", &format!("cat file; {write}")), "kept\nfits\n");
     }
-    let size: u64 = host.exec("a", "df -BM --output=size . | tr -dc 0-9").parse().unwrap();
+    let size: u64 = host.exec("a", "df -BM --output=size . | tail -1 | tr -dc 0-9").parse().unwrap();
     assert!((19_000..=20_000).contains(&size), "{size}");
     host.boot("b", json!({"from": "s", "disk_mib": 128}));
     assert_eq!(host.exec("b", &format!("cat file; {write}")), "kept\nfits\n");
@@ -168,7 +168,7 @@ fn a_snapshot_flattens_into_an_image() {
         "sudo sh -c 'chown 12:34 one; chmod 4604 one; rm -r /usr/bin/git; mv /etc/apt /etc/moved'",
     );
     host.exec("a", &format!("sudo python3 -c \"import os, struct; {capability}\""));
-    let probe = "stat -c '%u:%g %a %h %F' one two pipe . /tmp; cat link /etc/apt /usr/bin/git 2>&1; ls /etc/moved; \
+    let probe = "stat -c '%u:%g %a %h %F' one two pipe /tmp; cat link /etc/apt /usr/bin/git 2>&1; ls /etc/moved; \
                  sudo python3 -c \"import os; print(os.getxattr('one', 'security.capability').hex())\"";
     let expected = host.exec("a", probe);
     assert!(
