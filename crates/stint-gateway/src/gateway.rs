@@ -96,7 +96,7 @@ impl Gateway {
         let policy = match network {
             Some(network) => {
                 let policy = Policy::new(network)?;
-                store::save(&files.rules, &Stored::of(network)).to("save the network rules")?;
+                store::save_in_place(&files.rules, &Stored::of(network)).to("save the network rules")?;
                 policy
             }
             None => Policy::resume(store::load(&files.rules))?,

@@ -164,6 +164,9 @@ impl Meter {
                 if state.room(direction) >= bytes {
                     return Ok(());
                 }
+                if state.closed {
+                    return Err(Refused::InternetOff);
+                }
                 if state.reminded.is_none_or(|at| at.elapsed() >= REMINDER) {
                     state.reminded = Some(Instant::now());
                     (self.alert)();

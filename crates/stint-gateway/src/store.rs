@@ -66,7 +66,16 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn save(path: &Path, content: &impl Serialize) -> io::Result<()> {
-    replace(path, &serde_json::to_vec(&Versioned { version: VERSION, content })?)
+    replace(path, &encode(content)?)
+}
+
+/// Quicker than [`save`], but a crash can leave a file that does not load.
+pub fn save_in_place(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    private().truncate(true).open(path)?.write_all(&encode(content)?)
+}
+
+fn encode(content: &impl Serialize) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { version: VERSION, content })?)
 }
 
 /// `None` for a file that is absent, damaged or of another version.

@@ -1,5 +1,6 @@
 //! A BPF program that hands TCP connections for any address and port to one listener.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -17,6 +18,9 @@ pub struct Steering {
     listeners: OwnedFd,
     loaded: AtomicU32,
     idle: Mutex<Vec<Program>>,
+    /// An empty namespace with a program attached. The first attachment on a machine, and the end of the
+    /// last, make the kernel patch its own code; this keeps that out of every sandbox's start and end.
+    _anchor: (File, OwnedFd),
 }
 
 struct Program {
@@ -33,10 +37,19 @@ pub struct Attachment {
 impl Steering {
     pub fn new() -> io::Result<Arc<Self>> {
         let listeners = sys::create_socket_map(MOST_SANDBOXES)?;
-        let steering = Self { listeners, loaded: AtomicU32::new(0), idle: Mutex::default() };
-        let first = steering.load()?;
-        steering.idle.lock().push(first);
-        Ok(Arc::new(steering))
+        let empty = std::thread::spawn(|| {
+            nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET)?;
+            File::open("/proc/thread-self/ns/net")
+        });
+        let empty = empty.join().map_err(|_| io::ErrorKind::Other)??;
+        let first = sys::load_lookup_program(&program(listeners.as_fd(), 0))?;
+        let link = sys::attach_lookup_program(first.as_fd(), empty.as_fd())?;
+        Ok(Arc::new(Self {
+            listeners,
+            loaded: AtomicU32::new(1),
+            idle: Mutex::default(),
+            _anchor: (empty, link),
+        }))
     }
 
     pub fn attach(self: &Arc<Self>, namespace: BorrowedFd, listener: BorrowedFd) -> io::Result<Attachment> {
