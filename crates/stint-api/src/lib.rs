@@ -6,16 +6,23 @@
 
 mod guest;
 mod http;
+mod preview;
 mod routes;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::response::Response;
 use axum::{Router, middleware};
 use bytes::Bytes;
+use hyper::Request;
+use hyper::body::Incoming;
+use stint_control::previews::Previews;
 use stint_control::{Control, Host, Webhooks};
+use tower_service::Service;
 
 pub use self::http::listener::{ListenError, Listener, Port, Tls};
-use self::http::{body::Allowances, front, idempotency::Turns};
+use self::http::{body::Allowances, front, idempotency::Turns, router::routable};
 
 /// What every request can reach.
 #[derive(Clone)]
@@ -23,23 +30,54 @@ struct Api {
     control: Control,
     host: Arc<dyn Host>,
     webhooks: Webhooks,
+    previews: Previews,
     turns: Arc<Turns>,
     allowances: Arc<Allowances>,
     document: Bytes,
 }
 
-/// The whole API, for [`Listener::serve`].
+/// All that a [`Listener`] serves.
+#[derive(Clone)]
+pub struct App {
+    api: Router,
+    previews: Previews,
+}
+
+impl App {
+    /// The host alone decides, before any routing, whether a request is a preview's or the API's.
+    async fn answer(mut self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+        if let Some(host) = preview::claimed_host(&request) {
+            return Ok(preview::serve(&self.previews, &host, request).await);
+        }
+        if let Some(uri) = routable(request.uri()) {
+            *request.uri_mut() = uri;
+        }
+        self.api.call(request).await
+    }
+}
+
+/// The whole API and the previews, for [`Listener::serve`].
 pub fn router(
     control: Control,
     host: Arc<dyn Host>,
     webhooks: Webhooks,
-) -> Result<Router, serde_json::Error> {
+    previews: Previews,
+) -> Result<App, serde_json::Error> {
     let (router, document) = routes::all().finish();
     let document = serde_json::to_vec(&document)?.into();
-    let api = Api { control, host, webhooks, turns: Arc::default(), allowances: Arc::default(), document };
-    Ok(router
+    let api = Api {
+        control,
+        host,
+        webhooks,
+        previews: previews.clone(),
+        turns: Arc::default(),
+        allowances: Arc::default(),
+        document,
+    };
+    let api = router
         .fallback(routes::unoffered::no_route)
         .method_not_allowed_fallback(routes::unoffered::wrong_method)
         .layer(middleware::from_fn_with_state(api.clone(), front::receive))
-        .with_state(api))
+        .with_state(api);
+    Ok(App { api, previews })
 }

@@ -24,6 +24,7 @@ mod sandbox;
 mod terminal;
 mod tls;
 mod transport;
+mod tunnel;
 
 pub use error::{ApiError, Error, Result};
 pub use files::{Entry, EntryKind};
@@ -33,3 +34,4 @@ pub use reqwest::Method;
 pub use sandbox::{Filter, NewSandbox, Sandbox, SandboxInfo, Transition};
 pub use terminal::{Keyboard, Screen, ScreenEvent, WindowSize};
 pub use transport::{Client, Request, segment};
+pub use tunnel::Tunnel;

@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use crate::{ApiError, Client, Error, Exit, Result, Sandbox};
+use crate::{ApiError, Client, Error, Exit, Request, Result, Sandbox};
 
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct WindowSize {
@@ -38,6 +38,20 @@ pub enum ScreenEvent {
     Exit(Exit),
 }
 
+impl Request {
+    /// Upgrading an ordinary request gives WebSockets the same TLS, proxy and errors as other routes.
+    pub(crate) async fn websocket(self) -> Result<WebSocketStream<Upgraded>> {
+        let client = self.client.clone();
+        let request = self
+            .header("connection", "upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", &generate_key());
+        let socket = request.open().await?.upgrade().await.map_err(|error| client.broken(error))?;
+        Ok(WebSocketStream::from_raw_socket(socket, Role::Client, None).await)
+    }
+}
+
 impl Sandbox {
     /// Opens a terminal that runs `command` in a shell, or else a login shell.
     pub async fn terminal(
@@ -47,17 +61,12 @@ impl Sandbox {
         user: Option<&str>,
         cwd: Option<&str>,
     ) -> Result<(Keyboard, Screen)> {
-        // Upgrading an ordinary request gives terminals the same TLS, proxy and errors as other routes.
-        let request = self
-            .request(Method::GET, "/terminal")
-            .query(&size)
-            .query(&[("command", command), ("user", user), ("cwd", cwd)])
-            .header("connection", "upgrade")
-            .header("upgrade", "websocket")
-            .header("sec-websocket-version", "13")
-            .header("sec-websocket-key", &generate_key());
-        let socket = request.open().await?.upgrade().await.map_err(|error| self.client.broken(error))?;
-        let (sink, stream) = WebSocketStream::from_raw_socket(socket, Role::Client, None).await.split();
+        let request = self.request(Method::GET, "/terminal").query(&size).query(&[
+            ("command", command),
+            ("user", user),
+            ("cwd", cwd),
+        ]);
+        let (sink, stream) = request.websocket().await?.split();
         Ok((Keyboard { client: self.client.clone(), sink }, Screen { client: self.client.clone(), stream }))
     }
 }

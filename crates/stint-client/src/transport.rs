@@ -115,7 +115,7 @@ impl Client {
 /// One call. All of its attempts share one idempotency key.
 #[must_use]
 pub struct Request {
-    client: Client,
+    pub(crate) client: Client,
     builder: RequestBuilder,
 }
 

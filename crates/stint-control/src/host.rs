@@ -50,6 +50,11 @@ pub trait Host: Send + Sync {
     async fn watch(&self) -> Result<BoxStream<'static, Report>, HostError>;
     /// A connection for one call of [`stint_wire::guest`].
     async fn connect_guest(&self, id: SandboxId) -> Result<Box<dyn GuestStream>, HostError>;
+    /// A connection to a port on the guest's loopback.
+    async fn connect_port(&self, _id: SandboxId, _port: u16) -> Result<Box<dyn GuestStream>, HostError> {
+        let message = "This host cannot reach a sandbox's ports.".to_owned();
+        Err(HostError::Refused(Failure { code: ErrorCode::Unsupported, message }))
+    }
 }
 
 impl dyn Host {

@@ -17,6 +17,7 @@ mod loads;
 mod local_host;
 mod network;
 mod operator;
+pub mod previews;
 mod reads;
 mod registry;
 mod requests;

@@ -98,6 +98,10 @@ impl Host for LocalHost {
         Ok(reports.boxed())
     }
 
+    async fn connect_port(&self, id: SandboxId, port: u16) -> Result<Box<dyn GuestStream>, HostError> {
+        Ok(Box::new(self.insist(&Request::Tunnel { id: id.to_string(), port }).await?.0))
+    }
+
     async fn connect_guest(&self, id: SandboxId) -> Result<Box<dyn GuestStream>, HostError> {
         let (socket, deadline) = (host::guest_socket(&id.to_string()), Instant::now() + CONNECT_PATIENCE);
         loop {

@@ -17,6 +17,7 @@ pub mod meter;
 pub mod money;
 pub mod network;
 pub mod policy;
+pub mod preview;
 pub mod price;
 pub mod published;
 pub mod refusal;

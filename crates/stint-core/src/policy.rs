@@ -44,6 +44,8 @@ pub struct Policy {
     pub max_traffic_mib_per_day: Option<u32>,
     /// A webhook carries text that the key chose off the host.
     pub allow_webhooks: bool,
+    /// A public preview serves a sandbox's data to anyone.
+    pub allow_public_previews: bool,
     /// A budget for each value of these labels, which every sandbox must then carry.
     pub budget_per_label_usd: BTreeMap<String, Dollars>,
     pub network: Option<NetworkCeiling>,
@@ -70,7 +72,7 @@ impl NetworkCeiling {
 impl Default for Policy {
     /// What an empty policy file means.
     fn default() -> Self {
-        Self { allow_persistent: false, allow_webhooks: false, ..Self::OPEN }
+        Self { allow_persistent: false, allow_webhooks: false, allow_public_previews: false, ..Self::OPEN }
     }
 }
 
@@ -96,6 +98,7 @@ impl Policy {
         max_retention_days: None,
         max_stored_mib: None,
         allow_webhooks: true,
+        allow_public_previews: true,
         budget_per_label_usd: BTreeMap::new(),
         max_traffic_mib_per_day: None,
         network: None,

@@ -14,6 +14,7 @@ mod loads;
 mod migrate;
 mod network;
 mod outbox;
+mod previews;
 mod receipts;
 mod sandboxes;
 pub mod sql;

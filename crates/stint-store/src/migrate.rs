@@ -9,6 +9,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0002_reporting.sql"),
     include_str!("../migrations/0003_webhooks.sql"),
     include_str!("../migrations/0004_network.sql"),
+    include_str!("../migrations/0005_previews.sql"),
 ];
 
 #[derive(Debug, Clone, Copy)]

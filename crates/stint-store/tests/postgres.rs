@@ -14,6 +14,7 @@ use stint_core::lifecycle::Blueprint;
 use stint_core::load::{FINE, Load};
 use stint_core::meter::Reading;
 use stint_core::policy::Policy;
+use stint_core::preview::{Address, Preview};
 use stint_core::price::RateCard;
 use stint_core::sandbox::{Sandbox, State};
 use stint_core::secret::Secret;
@@ -34,7 +35,7 @@ const MUCH_LATER: Timestamp = Timestamp(T0.0 + 100 * 86_400_000);
 
 /// Each is a transaction, and builds on those before it.
 const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] =
-    &[accounts, sandboxes_and_budgets, lists, money, loads, receipts, events, outbox, network];
+    &[accounts, sandboxes_and_budgets, lists, money, loads, receipts, events, outbox, previews, network];
 
 type Seen = Vec<String>;
 
@@ -305,6 +306,22 @@ fn events(tx: &Tx<'_>, seen: &mut Seen) {
         note!(seen: tx.events(&filter, None), tx.events(&filter, paused.resource.as_deref()), tx.audit_log(&filter));
     }
     note!(seen: tx.expire_events(LATER, 9), tx.expire_events(MUCH_LATER, 9));
+}
+
+fn previews(tx: &Tx<'_>, seen: &mut Seen) {
+    let [high, low] = [u16::MAX, 80].map(|port| Preview {
+        id: id(50),
+        address: Address { sandbox: id(10), port },
+        wants_public: false,
+        embed_origins: Vec::new(),
+        sealed_secret: String::new(),
+        created_at: T0,
+    });
+    for preview in [&high, &Preview { wants_public: true, ..low.clone() }, &low] {
+        tx.save_preview(preview).unwrap();
+    }
+    assert_eq!(tx.previews_of(id(10)).unwrap(), [low.clone(), high.clone()]);
+    note!(seen: tx.delete_preview(low.address), tx.preview(low.address), tx.preview(high.address));
 }
 
 fn outbox(tx: &Tx<'_>, seen: &mut Seen) {

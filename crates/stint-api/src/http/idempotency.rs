@@ -163,7 +163,7 @@ async fn replay(
     }))
 }
 
-fn mark_replayed(mut response: Response) -> Response {
+pub fn mark_replayed(mut response: Response) -> Response {
     response.headers_mut().insert("idempotency-replayed", HeaderValue::from_static("true"));
     response
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::ConnectInfo;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -20,9 +19,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, ServerConfig};
-use tower_service::Service;
 
-use super::router::routable;
+use crate::App;
 
 const MAX_CONNECTIONS: u32 = 4_096;
 /// Bounds a request's line and headers, and what is queued for a slow reader.
@@ -120,18 +118,18 @@ pub struct Listener {
 
 impl Listener {
     /// Serves until `shutdown`, and then gives requests in progress a moment to finish.
-    pub async fn serve(self, router: Router, shutdown: impl Future<Output = ()>) {
+    pub async fn serve(self, app: App, shutdown: impl Future<Output = ()>) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
         let (end, ending) = watch::channel(());
         tokio::select! {
-            () = self.accept(router, &places, ending) => {}
+            () = self.accept(app, &places, ending) => {}
             () = shutdown => {}
         }
         drop(end);
         let _ = timeout(PARTING_TIME, places.acquire_many(MAX_CONNECTIONS)).await;
     }
 
-    async fn accept(self, router: Router, places: &Arc<Semaphore>, ending: watch::Receiver<()>) {
+    async fn accept(self, app: App, places: &Arc<Semaphore>, ending: watch::Receiver<()>) {
         while let Ok(place) = places.clone().acquire_owned().await {
             let (stream, peer) = match self.socket.accept().await {
                 Ok(accepted) => accepted,
@@ -141,11 +139,11 @@ impl Listener {
                     continue;
                 }
             };
-            let (tls, router, ending) = (self.tls.clone(), router.clone(), ending.clone());
+            let (tls, app, ending) = (self.tls.clone(), app.clone(), ending.clone());
             tokio::spawn(async move {
-                let Some(tls) = tls else { return converse((stream, place), peer, router, ending).await };
+                let Some(tls) = tls else { return converse((stream, place), peer, app, ending).await };
                 if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, tls.accept(stream)).await {
-                    converse((stream, place), peer, router, ending).await;
+                    converse((stream, place), peer, app, ending).await;
                 }
             });
         }
@@ -159,17 +157,14 @@ pub struct Place(#[expect(dead_code, reason = "held until dropped")] Arc<OwnedSe
 async fn converse(
     (stream, place): (impl AsyncRead + AsyncWrite + Send + Unpin + 'static, OwnedSemaphorePermit),
     peer: SocketAddr,
-    router: Router,
+    app: App,
     mut ending: watch::Receiver<()>,
 ) {
     let place = Place(Arc::new(place));
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        if let Some(uri) = routable(request.uri()) {
-            *request.uri_mut() = uri;
-        }
         request.extensions_mut().insert(ConnectInfo(peer));
         request.extensions_mut().insert(place.clone());
-        router.clone().call(request)
+        app.clone().answer(request)
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

@@ -23,7 +23,7 @@ pub fn add(routes: &mut Routes) {
     routes.get("/v1/usage/summary", summary, "Add up settled usage by key, label, product or day");
 }
 
-fn instant(field: &str, text: &str) -> Result<Timestamp> {
+pub fn instant(field: &str, text: &str) -> Result<Timestamp> {
     let problem = "must be a date or a time, such as 2030-01-31 or 2030-01-31T12:00:00Z";
     text.parse().map_err(|_| Refusal::invalid(field, problem))
 }

@@ -29,9 +29,9 @@ use crate::http::openapi::{Describe, Draft};
 use crate::http::router::Routes;
 
 /// A ping after this much silence keeps proxies from closing the connection.
-const PING_AFTER: Duration = Duration::from_secs(30);
-const CLOSE_TIME: Duration = Duration::from_secs(5);
-const READ_BUFFER_BYTES: usize = 8 << 10;
+pub const PING_AFTER: Duration = Duration::from_secs(30);
+pub const CLOSE_TIME: Duration = Duration::from_secs(5);
+pub const READ_BUFFER_BYTES: usize = 8 << 10;
 
 pub fn add(routes: &mut Routes) {
     routes.get(
@@ -57,7 +57,7 @@ struct TerminalQuery {
     process_id: Option<String>,
 }
 
-struct Upgrade(WebSocketUpgrade, Option<Place>);
+pub struct Upgrade(pub WebSocketUpgrade, pub Option<Place>);
 
 impl<S: Send + Sync> FromRequestParts<S> for Upgrade {
     type Rejection = Refused;

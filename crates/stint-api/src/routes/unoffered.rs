@@ -31,8 +31,6 @@ const UNOFFERED: &[(&str, &[&str])] = &[
     ("jobs", &["job-imports", "job-runs", "jobs", "secrets"]),
     ("OpenTelemetry export", &["otel-exports"]),
     ("payments", &["billing", "plans", "reservations"]),
-    ("port tunnels", &["*/tunnel"]),
-    ("previews", &["*/previews"]),
     ("private networks", &["networks", "*/tailscale"]),
     ("request counts", &["usage/requests"]),
     ("resizing", &["*:resize"]),

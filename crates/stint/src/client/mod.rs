@@ -5,6 +5,7 @@ mod connect;
 mod copy;
 mod network;
 mod options;
+mod ports;
 mod private_server;
 mod run;
 mod sandboxes;
@@ -41,6 +42,10 @@ pub enum Command {
     /// Show or set the network rules of a sandbox, or list where it went
     #[command(subcommand)]
     Net(network::Net),
+    /// Share a sandbox's HTTP port, and print its link
+    Preview(ports::Preview),
+    /// Forward a local TCP port to a sandbox's
+    Forward(ports::Forward),
     /// Freeze sandboxes, keeping their processes, memory and files
     Pause(sandboxes::Targets),
     /// Let paused sandboxes run again
@@ -72,6 +77,8 @@ impl Command {
             Self::Top(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Cp(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Net(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Preview(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Forward(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Pause(targets) => targets.change(Transition::Pause).await,
             Self::Wake(targets) => targets.change(Transition::Wake).await,
             Self::Stop(targets) => targets.change(Transition::Stop).await,

@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stint_api::Port;
+use stint_control::previews::Previews;
 use stint_control::{Config, Control, LocalHost, Store, System, Vault, Webhooks};
+use stint_core::preview::Site;
 use stint_notify::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -47,6 +49,7 @@ impl Serve {
         let (address, tls, mut capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
         let mut config = settings.control()?;
         let notifications = settings.notifications()?;
+        settings.preview_site(tls.is_some(), address.port())?;
         stint_host::preflight()?;
 
         let data = DataDir::create(settings.data_dir())?;
@@ -77,6 +80,7 @@ impl Serve {
             host: Arc::new(LocalHost::new(&data.path, capacity)),
             data,
             notifications,
+            preview_site: settings.preview_site(is_tls, port.address().port())?,
             supervised: self.supervised,
         };
         let outcome = runtime.block_on(server.run(config, port, is_tls));
@@ -90,12 +94,13 @@ struct Server {
     data: DataDir,
     host: Arc<LocalHost>,
     notifications: Notifications,
+    preview_site: Site,
     supervised: bool,
 }
 
 impl Server {
     async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
-        let Self { data, host, notifications, supervised } = self;
+        let Self { data, host, notifications, preview_site, supervised } = self;
         let vault = Vault::open(&data.path)?;
         let store = data.store()?;
         host_process::ensure(&data, &host, Restart::Always).await?;
@@ -111,7 +116,8 @@ impl Server {
         let Notifications { reachable, mailer, retry_speedup } = notifications;
         let webhooks = Webhooks::new(control.clone(), reachable);
         let notifier = tokio::spawn(Notifier { webhooks: webhooks.clone(), mailer, retry_speedup }.run());
-        let router = stint_api::router(control.clone(), host, webhooks)?;
+        let previews = Previews::new(control.clone(), preview_site);
+        let router = stint_api::router(control.clone(), host, webhooks, previews)?;
 
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

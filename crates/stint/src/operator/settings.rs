@@ -2,6 +2,7 @@
 
 mod gateway;
 pub mod notify;
+mod previews;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -54,6 +55,15 @@ pub struct Settings {
     /// The certificate's PEM private key
     #[arg(long, env = "STINT_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
+    /// The wildcard domain whose subdomains are previews [default: localhost]
+    #[arg(long, env = "STINT_PREVIEW_DOMAIN", value_name = "DOMAIN")]
+    preview_domain: Option<String>,
+    /// The scheme of previews' links, behind a proxy [default: the listener's]
+    #[arg(long, env = "STINT_PREVIEW_SCHEME", value_name = "SCHEME")]
+    preview_scheme: Option<previews::Scheme>,
+    /// The port of previews' links [default: that of preview-scheme, or else the listener's]
+    #[arg(long, env = "STINT_PREVIEW_PORT", value_name = "PORT")]
+    preview_port: Option<std::num::NonZeroU16>,
     /// The boundary of a sandbox that names none [default: container]
     #[arg(long, env = "STINT_BOUNDARY", value_name = "NAME")]
     boundary: Option<String>,
