@@ -59,7 +59,9 @@ fn furnish(machine_id: &str) {
     let _ = make_directory("/root", 0o700, 0);
     let _ = make_directory(WORKSPACE, 0o755, user.uid);
     take_machine_id(machine_id);
-    add_accounts();
+    if !fs::exists(stint_wire::image::BUILD_MARK).unwrap_or(false) {
+        add_accounts();
+    }
     let _ = add_hosts();
     let _ = add_name_server();
 }

@@ -11,6 +11,7 @@ mod event_loop;
 mod failure;
 mod files;
 mod identity;
+mod image;
 mod poller;
 mod process;
 #[allow(unsafe_code)]

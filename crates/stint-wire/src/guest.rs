@@ -102,6 +102,11 @@ pub enum Command {
     Argv(Vec<String>),
     /// `bash -l`, or `sh -l`.
     LoginShell,
+    /// A build step, which root starts as `user[:group]` of the image.
+    AsUser {
+        user: String,
+        argv: Vec<String>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +205,7 @@ pub enum FileOperation {
     Unpack {
         path: String,
     },
+    Image(crate::image::Operation),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -27,34 +27,20 @@ pub enum Request {
     Hello(Capacity),
     /// Boots a sandbox, and answers once its guest does. On failure nothing is left running, and a
     /// disk that this call made is removed. Answered by [`Reply::Report`], as are the next five.
-    Start {
-        spec: Spec,
-        grant: Grant,
-    },
+    Start { spec: Spec, grant: Grant },
     /// Answers once no task of the sandbox is running.
-    Freeze {
-        id: String,
-    },
+    Freeze { id: String },
     /// Also restores a saved sandbox: the boot is the same, and its counters carry on. If the memory is
     /// beyond restoring, this fails with [`ErrorCode::Corrupt`] and the sandbox has ended, with its files.
-    Thaw {
-        id: String,
-        grant: Grant,
-    },
+    Thaw { id: String, grant: Grant },
     /// Moves a frozen sandbox to disk, which leaves it no process. On failure it stays frozen.
-    Save {
-        id: String,
-    },
+    Save { id: String },
     /// Ends every process, frozen or not, drops any saved memory, and answers once the disk and the
     /// volumes are durable and unmounted.
-    Stop {
-        id: String,
-    },
+    Stop { id: String },
     /// Ends every process and removes the disk. Its volumes are durable and free at the answer; the rest
     /// of the clean-up may finish later.
-    Destroy {
-        id: String,
-    },
+    Destroy { id: String },
     /// Replaces grants, and thaws the sandboxes that only an old grant's end was holding. Unknown ids
     /// are skipped. Answered by [`Reply::Reports`].
     Renew(Vec<(String, Grant)>),
@@ -63,22 +49,14 @@ pub enum Request {
     Inspect(Option<Vec<String>>),
     /// Replaces a live sandbox's network, unless the host has a higher version. Answered by
     /// [`Reply::Report`] once the connections that it forbids are cut.
-    SetNetwork {
-        id: String,
-        network: Network,
-    },
+    SetNetwork { id: String, network: Network },
     /// Answered by [`Reply::NetworkLog`], latest first. The log is bounded, and lasts as long as the disk.
-    NetworkLog {
-        id: String,
-    },
+    NetworkLog { id: String },
     /// Answered by [`Reply::Authority`].
     Authority,
     /// Connects to a port on the guest's loopback. After [`Reply::Done`] the connection carries raw
     /// bytes, which count as the sandbox's traffic.
-    Tunnel {
-        id: String,
-        port: u16,
-    },
+    Tunnel { id: String, port: u16 },
     /// Answered by [`Reply::Items`].
     Storage(storage::Request),
     /// Answered by [`Reply::Done`] once subscribed, then by a [`Reply::Report`] whenever a sandbox

@@ -9,5 +9,6 @@
 pub mod frame;
 pub mod guest;
 pub mod host;
+pub mod image;
 pub mod network;
 pub mod storage;

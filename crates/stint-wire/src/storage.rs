@@ -11,14 +11,31 @@ pub enum Request {
     /// Captures a sandbox in any condition, and leaves it in that condition. `memory` needs one that is
     /// running, frozen or saved. Pages are shared, after the answer, with snapshots of the same `group`.
     /// Answered with the one [`Item`], as are the next two.
-    Snapshot { sandbox: String, snapshot: String, group: String, memory: bool },
-    CreateVolume { volume: String, size_mib: u32 },
+    Snapshot {
+        sandbox: String,
+        snapshot: String,
+        group: String,
+        memory: bool,
+    },
+    CreateVolume {
+        volume: String,
+        size_mib: u32,
+    },
     /// Makes an image of the files that a disk snapshot shows over `image`. The item has the new image's id.
-    Flatten { snapshot: String, image: String, max_mib: u32 },
+    Flatten {
+        snapshot: String,
+        image: String,
+        max_mib: u32,
+    },
     /// Sandboxes made from a snapshot, and copies of a volume, are unharmed. Answered with no items.
-    Remove { kind: Kind, id: String },
+    Remove {
+        kind: Kind,
+        id: String,
+    },
     /// Answered with every item of this group, or of the host.
-    Inventory { group: Option<String> },
+    Inventory {
+        group: Option<String>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

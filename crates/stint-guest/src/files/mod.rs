@@ -17,12 +17,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use stint_wire::guest::{ErrorCode, FileOperation, Reply, UPLOAD_CHUNK_BYTES, User};
+use stint_wire::image::Operation;
 
 use self::channel::Channel;
 pub use self::staging::Staging;
 use self::upload::{Plan, Upload};
 use crate::failure::{Context, Outcome, failure};
-use crate::identity;
+use crate::{identity, image};
 
 /// An archive sent in one call is read whole first, so that one cut short has no effect.
 const MAX_DIRECT_ARCHIVE_BYTES: u64 = 16 << 20;
@@ -74,6 +75,14 @@ fn perform(
         Read { path } => return content::read(channel, &absolute(&path)?).map(|()| None),
         Pack { path, gzip, exclude } => {
             return pack::pack(channel, &absolute(&path)?, gzip, &exclude).map(|()| None);
+        }
+        Image(Operation::Export { sources }) => {
+            channel.reply(&Reply::Content { size: None, sha256: None })?;
+            return channel.send_body(|body| image::export(&sources, body)).map(|()| None);
+        }
+        Image(Operation::Place { how, to, owner, mode }) => {
+            absolute(&to)?;
+            image::place(channel.body(), how, &to, owner.as_deref(), mode)?;
         }
         Stat { path } => return Ok(Some(Reply::Entry(listing::stat(&absolute(&path)?)?))),
         Remove { path, recursive } => return Ok(Some(Reply::Removed(remove(&absolute(&path)?, recursive)?))),

@@ -20,7 +20,7 @@ use stint_wire::guest::{Command, ErrorCode, Input, Spawn, WindowSize};
 use crate::failure::{Context, Outcome, failure};
 use crate::identity::{self, WORKSPACE, account};
 use crate::poller::Poller;
-use crate::sys;
+use crate::{image, sys};
 
 const PATH: &str = "/workspace/.local/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 const SHELLS: [&str; 5] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"];
@@ -47,7 +47,8 @@ pub struct Launched {
 }
 
 pub fn working_directory(spawn: &Spawn) -> String {
-    Path::new(WORKSPACE).join(spawn.cwd.as_deref().unwrap_or(WORKSPACE)).to_string_lossy().into_owned()
+    let cwd = spawn.cwd.clone().or_else(|| image::defaults().workdir);
+    Path::new(WORKSPACE).join(cwd.as_deref().unwrap_or(WORKSPACE)).to_string_lossy().into_owned()
 }
 
 /// `shed` runs in the supervisor, to free its copy of memory that PID 1 is about to change.
@@ -88,11 +89,11 @@ pub fn launch(spawn: &Spawn, poller: &Poller, open_files: Rlimit, shed: impl FnO
 fn validate(spawn: &Spawn) -> Outcome<()> {
     let words = match &spawn.command {
         Command::Shell(script) => std::slice::from_ref(script),
-        Command::Argv(argv) => argv,
+        Command::Argv(argv) | Command::AsUser { argv, .. } => argv,
         Command::LoginShell => &[],
     };
     let mut texts = words.iter().chain(&spawn.cwd).chain(spawn.env.keys()).chain(spawn.env.values());
-    let problem = if matches!(&spawn.command, Command::Argv(argv) if argv.is_empty()) {
+    let problem = if words.is_empty() && spawn.command != Command::LoginShell {
         "argv is empty. Name a program to run."
     } else if texts.any(|text| text.contains('\0')) {
         "A command, its cwd and its env cannot hold a NUL character. Pass such data on stdin."
@@ -155,7 +156,10 @@ fn run(spawn: &Spawn, stdio: &[OwnedFd; 3], reporter: BorrowedFd<'_>, open_files
     }
     let _ = rustix::process::setrlimit(Resource::Nofile, open_files);
     sys::restore_default_signals();
-    let error = command.exec();
+    let error = match become_step_user(spawn, &mut command) {
+        Ok(()) => command.envs(image::defaults().env).envs(&spawn.env).exec(),
+        Err(error) => error,
+    };
     let (status, cause) = match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::NOTDIR) => (127, "command not found".to_owned()),
         Some(Errno::TOOBIG) => {
@@ -165,6 +169,16 @@ fn run(spawn: &Spawn, stdio: &[OwnedFd; 3], reporter: BorrowedFd<'_>, open_files
     };
     eprintln!("{}: {cause}", command.get_program().display());
     status
+}
+
+fn become_step_user(spawn: &Spawn, command: &mut std::process::Command) -> io::Result<()> {
+    let Command::AsUser { user, .. } = &spawn.command else { return Ok(()) };
+    let owner = image::owner(user)?;
+    command.envs([("HOME", &owner.home), ("USER", &owner.name), ("LOGNAME", &owner.name)]);
+    for stream in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        let _ = rustix::fs::fchown(stream, Some(Uid::from_raw(owner.uid)), None);
+    }
+    owner.assume()
 }
 
 fn prepare(spawn: &Spawn, stdio: &[OwnedFd; 3]) -> io::Result<()> {
@@ -204,7 +218,7 @@ fn enter_directory(spawn: &Spawn) -> Outcome<()> {
 fn command(spawn: &Spawn) -> std::process::Command {
     let shell = || SHELLS.into_iter().find(|&shell| rustix::fs::access(shell, Access::EXEC_OK).is_ok());
     let argv = match &spawn.command {
-        Command::Argv(argv) => argv.iter().map(String::as_str).collect(),
+        Command::Argv(argv) | Command::AsUser { argv, .. } => argv.iter().map(String::as_str).collect(),
         Command::Shell(script) => vec![shell().unwrap_or("sh"), "-c", script],
         Command::LoginShell => vec![shell().unwrap_or("sh"), "-l"],
     };
@@ -212,6 +226,6 @@ fn command(spawn: &Spawn) -> std::process::Command {
     let mut command = std::process::Command::new(argv[0]);
     command.args(&argv[1..]).env_clear();
     command.envs([("PATH", PATH), ("HOME", user.home), ("USER", user.name), ("LOGNAME", user.name)]);
-    command.env("LANG", "C.UTF-8").envs(spawn.pty.map(|_| ("TERM", "xterm-256color"))).envs(&spawn.env);
+    command.env("LANG", "C.UTF-8").envs(spawn.pty.map(|_| ("TERM", "xterm-256color")));
     command
 }

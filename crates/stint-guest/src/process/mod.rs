@@ -22,7 +22,7 @@ fn display(command: &stint_wire::guest::Command) -> String {
     use stint_wire::guest::Command;
     let text = match command {
         Command::Shell(script) => script,
-        Command::Argv(argv) => &argv.join(" "),
+        Command::Argv(argv) | Command::AsUser { argv, .. } => &argv.join(" "),
         Command::LoginShell => "bash -l",
     };
     let end = (0..=text.len().min(1024)).rfind(|&end| text.is_char_boundary(end));
