@@ -1,4 +1,4 @@
-//! The recipe of the default image.
+//! The recipes of the built-in images.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -41,9 +41,37 @@ const STEPS: [(&str, &str); 5] = [
 const LOG_LINES_KEPT: usize = 20;
 const BLOCK_BYTES: u64 = 4096;
 
-pub fn recipe_digest() -> String {
-    let recipe = [std::env::consts::ARCH, SUITE, &OPTIONS.join(" "), CUSTOMIZE].join("\n");
-    hex::encode(&Sha256::digest(recipe)[..8])
+pub struct Recipe {
+    name: &'static str,
+    /// Keeps its lock and its scratch directory apart, so that `full` holds up no server's start.
+    pub suffix: &'static str,
+    title: &'static str,
+    more_options: &'static [&'static str],
+}
+
+pub const BASE: Recipe = Recipe {
+    name: "base",
+    suffix: "",
+    title: "Building the default image. This happens once, and takes about a minute.",
+    more_options: &[],
+};
+
+pub const FULL: Recipe = Recipe {
+    name: "full",
+    suffix: "-full",
+    title: "Building the full image. This happens once, and takes some minutes.",
+    more_options: &[
+        "--include=g++,gcc,libc6-dev,make,nodejs,npm,python3-dev,python3-matplotlib,python3-numpy,python3-pandas",
+    ],
+};
+
+impl Recipe {
+    /// The file that holds its image's id. A release that changes the recipe builds the image again.
+    pub fn pointer(&self) -> String {
+        let options = [&OPTIONS[..], self.more_options].concat().join(" ");
+        let recipe = [std::env::consts::ARCH, SUITE, &options, CUSTOMIZE].join("\n");
+        format!("{}-{}", self.name, hex::encode(&Sha256::digest(recipe)[..8]))
+    }
 }
 
 /// Fails, naming the remedy, if this machine lacks something that building the default image needs.
@@ -55,7 +83,7 @@ pub fn check_build_tools() -> Result<(), ImageError> {
 }
 
 /// Builds in `scratch`, which the caller has to itself, and returns the image file.
-pub fn build(scratch: &Path) -> Result<PathBuf, ImageError> {
+pub fn build(recipe: &Recipe, scratch: &Path) -> Result<PathBuf, ImageError> {
     if !rustix::process::geteuid().is_root() {
         return Err(ImageError::NotRoot);
     }
@@ -63,10 +91,9 @@ pub fn build(scratch: &Path) -> Result<PathBuf, ImageError> {
     if scratch.exists() {
         fs::remove_dir_all(scratch).map_err(at(scratch))?;
     }
-    let title = "Building the default image. This happens once, and takes about a minute.";
-    let mut progress = Progress::new(title, STEPS.len() as u64 + 1);
+    let mut progress = Progress::new(recipe.title, STEPS.len() as u64 + 1);
     let image = scratch.with_extension("ext4");
-    let built = bootstrap(scratch, &mut progress).and_then(|()| {
+    let built = bootstrap(recipe, scratch, &mut progress).and_then(|()| {
         progress.begin("Packing the image");
         pack(scratch, &image)
     });
@@ -74,13 +101,14 @@ pub fn build(scratch: &Path) -> Result<PathBuf, ImageError> {
     built.and(removed).map(|()| image)
 }
 
-fn bootstrap(root: &Path, progress: &mut Progress) -> Result<(), ImageError> {
+fn bootstrap(recipe: &Recipe, root: &Path, progress: &mut Progress) -> Result<(), ImageError> {
     let cannot_run = |error| ToolError::Spawn(MMDEBSTRAP, error);
     // In namespaces of its own, an interrupted build leaves no mount in a tree that is later deleted.
     let mut child = Command::new(UNSHARE.locate()?)
         .args(["--mount", "--pid", "--kill-child", "--", "sh", "-c", r#"umask 022; exec "$@""#, "sh"])
         .arg(MMDEBSTRAP.locate()?)
         .args(OPTIONS)
+        .args(recipe.more_options)
         .arg(format!("--keyring={KEYRING}"))
         .arg(SUITE)
         .arg(root)

@@ -14,10 +14,12 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use sha2::{Digest, Sha256};
 
 pub use base::check_build_tools;
+use base::{BASE, FULL, Recipe};
 pub use tool::{Tool, ToolError};
 
 pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
@@ -25,6 +27,10 @@ pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
 const ID_PREFIX: &str = "v1-";
 /// Starts the name of a file that [`replace`] has yet to finish.
 pub const DRAFT_PREFIX: &str = ".stint-draft-";
+/// Starts the name of a part of a file that a key has sent for a build.
+pub const CHUNK_PREFIX: &str = ".stint-chunk-";
+/// Names the image that has no files.
+const EMPTY_POINTER: &str = "empty-01";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
@@ -55,13 +61,23 @@ pub fn path(directory: &Path, id: &str) -> Option<PathBuf> {
 
 /// Whether a file in a data directory's `images/` was put there by this crate.
 pub fn is_own_file(name: &str) -> bool {
-    let pointer = name.strip_prefix("base-").is_some_and(|digest| hex::decode(digest).is_ok());
-    pointer || name.starts_with(DRAFT_PREFIX) || (name.starts_with(ID_PREFIX) && name.ends_with(".ext4"))
+    let pointer = matches!(name.split_once('-'), Some(("base" | "full" | "empty", digest)) if hex::decode(digest).is_ok());
+    let passing = name.starts_with(DRAFT_PREFIX) || name.starts_with(CHUNK_PREFIX);
+    pointer || passing || (name.starts_with(ID_PREFIX) && name.ends_with(".ext4"))
 }
 
 /// The id of the default image, if this data or cache directory holds it.
 pub fn find_base(directory: &Path) -> Option<String> {
-    let id = fs::read_to_string(base_pointer(directory)).ok()?.trim().to_owned();
+    find(directory, &BASE.pointer())
+}
+
+pub fn is_built_in(directory: &Path, id: &str) -> bool {
+    let pointers = [BASE.pointer(), FULL.pointer(), EMPTY_POINTER.to_owned()];
+    pointers.iter().any(|pointer| find(directory, pointer).is_some_and(|found| found == id))
+}
+
+fn find(directory: &Path, pointer: &str) -> Option<String> {
+    let id = fs::read_to_string(directory.join("images").join(pointer)).ok()?.trim().to_owned();
     path(directory, &id)?.is_file().then_some(id)
 }
 
@@ -69,31 +85,54 @@ pub fn find_base(directory: &Path) -> Option<String> {
 ///
 /// Blocks, and shows progress on standard error. Concurrent callers build once.
 pub fn ensure_base(cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
-    if let Some(id) = find_base(data_dir) {
+    ensure(&BASE, cache_dir, data_dir)
+}
+
+/// As [`ensure_base`], for the image that adds NumPy, pandas, matplotlib, Node and a C toolchain.
+pub fn ensure_full(cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
+    ensure(&FULL, cache_dir, data_dir)
+}
+
+/// The image with no files, on which layers are unpacked.
+pub fn ensure_empty(data_dir: &Path) -> Result<String, ImageError> {
+    static MAKING: Mutex<()> = Mutex::new(());
+    let _alone = MAKING.lock();
+    if let Some(id) = find(data_dir, EMPTY_POINTER) {
+        return Ok(id);
+    }
+    let images = data_dir.join("images");
+    let draft = tempfile::NamedTempFile::with_prefix_in(DRAFT_PREFIX, &images).map_err(at(&images))?;
+    draft.as_file().set_len(1 << 20).map_err(at(&images))?;
+    MKFS_EXT4.run(
+        &["-q", "-F", "-b", "4096", "-I", "256", "-O", "^has_journal,^resize_inode"],
+        Some(draft.path()),
+    )?;
+    publish(data_dir, draft.path(), EMPTY_POINTER)
+}
+
+fn ensure(recipe: &Recipe, cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
+    let pointer = recipe.pointer();
+    if let Some(id) = find(data_dir, &pointer) {
         return Ok(id);
     }
     for images in [cache_dir.join("images"), data_dir.join("images")] {
         DirBuilder::new().recursive(true).mode(0o700).create(&images).map_err(at(&images))?;
     }
-    let _lock = lock(&cache_dir.join("images/lock"))?;
-    let id = match find_base(cache_dir) {
+    let in_cache = |name| cache_dir.join(format!("images/{name}{}", recipe.suffix));
+    let _lock = lock(&in_cache("lock"))?;
+    let id = match find(cache_dir, &pointer) {
         Some(id) => id,
-        None => build_base(cache_dir)?,
+        None => publish(cache_dir, &base::build(recipe, &in_cache("build"))?, &pointer)?,
     };
     if let (Some(cached), Some(own)) = (path(cache_dir, &id), path(data_dir, &id)) {
         link_or_copy(&cached, &own).map_err(at(&own))?;
     }
-    point_to_base(data_dir, &id)?;
+    point(data_dir, &pointer, &id)?;
     Ok(id)
 }
 
-/// Named after the recipe, so that a release which changes the image builds it again.
-fn base_pointer(directory: &Path) -> PathBuf {
-    directory.join("images").join(format!("base-{}", base::recipe_digest()))
-}
-
-fn point_to_base(directory: &Path, id: &str) -> Result<(), ImageError> {
-    let pointer = base_pointer(directory);
+fn point(directory: &Path, pointer: &str, id: &str) -> Result<(), ImageError> {
+    let pointer = directory.join("images").join(pointer);
     replace(&pointer, |file| writeln!(file, "{id}")).map_err(at(&pointer))
 }
 
@@ -106,16 +145,16 @@ fn lock(path: &Path) -> Result<File, ImageError> {
     Ok(file)
 }
 
-fn build_base(cache_dir: &Path) -> Result<String, ImageError> {
-    let built = base::build(&cache_dir.join("images/build"))?;
+/// Names a finished file after its contents.
+fn publish(directory: &Path, built: &Path, pointer: &str) -> Result<String, ImageError> {
     let mut hasher = Sha256::new();
-    let mut file = File::open(&built).map_err(at(&built))?;
-    io::copy(&mut file, &mut hasher).and_then(|_| file.sync_all()).map_err(at(&built))?;
+    let mut file = File::open(built).map_err(at(built))?;
+    io::copy(&mut file, &mut hasher).and_then(|_| file.sync_all()).map_err(at(built))?;
     let id = format!("{ID_PREFIX}{}", hex::encode(hasher.finalize()));
-    if let Some(cached) = path(cache_dir, &id) {
-        fs::rename(&built, &cached).map_err(at(&cached))?;
+    if let Some(named) = path(directory, &id) {
+        fs::rename(built, &named).map_err(at(&named))?;
     }
-    point_to_base(cache_dir, &id)?;
+    point(directory, pointer, &id)?;
     Ok(id)
 }
 
@@ -157,7 +196,7 @@ mod tests {
         let (cache, data) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         fs::create_dir(cache.path().join("images")).unwrap();
         fs::write(path(cache.path(), &an_id()).unwrap(), "image").unwrap();
-        point_to_base(cache.path(), &an_id()).unwrap();
+        point(cache.path(), &BASE.pointer(), &an_id()).unwrap();
         assert_eq!(find_base(data.path()), None);
 
         assert_eq!(ensure_base(cache.path(), data.path()).unwrap(), an_id());
