@@ -23,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::peers::Peers;
 use crate::plan::Plan;
 use crate::report::Report;
-use crate::sections::{Section, density, humaneval, latency, leaks, streams, throughput, wake};
+use crate::sections::{Section, density, humaneval, latency, leaks, network, streams, throughput, wake};
 use crate::server::Server;
 
 /// Benchmarks Stint against Docker, runc and bubblewrap. Needs root and a quiet machine.
@@ -100,6 +100,7 @@ async fn run(arguments: &Arguments) -> Result<()> {
             (Section::Density, ..) => density::run(&plan, &server).await,
             (Section::Wake, ..) => wake::run(&plan, &server).await,
             (Section::Streams, ..) => streams::run(&plan, &server).await,
+            (Section::Network, ..) => network::run(&plan, &arguments.stint).await,
             (Section::Leaks, ..) => leaks::run(&plan, &server).await,
             (Section::Humaneval, _, Some(problems)) => humaneval::run(problems, &server).await,
             (Section::Latency, Some(peers), _) => latency::run(&plan, &server, peers).await,

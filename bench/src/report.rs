@@ -75,8 +75,9 @@ impl Report {
         report.save()?;
         writeln!(
             io::stdout(),
-            "# Benchmark of {} ({} plan)\n\n{}. Sandboxes and containers get {VCPU} vCPU, {MEMORY_MIB} MiB, {TASKS} \
-             tasks and no network. Stint is called over HTTP on loopback, with keep-alive, an idempotency key on \
+            "# Benchmark of {} ({} plan)\n\n{}. Sandboxes and containers get {VCPU} vCPU, {MEMORY_MIB} MiB and {TASKS} \
+             tasks. Sandboxes have their network on; containers have none. \
+             Stint is called over HTTP on loopback, with keep-alive, an idempotency key on \
              every write and no retries, by a client that shares the machine.",
             report.stint,
             report.plan,

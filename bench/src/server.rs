@@ -34,6 +34,10 @@ pub struct Server {
 
 impl Server {
     pub async fn start(binary: &Path) -> Result<Self> {
+        Self::start_with(binary, &[]).await
+    }
+
+    pub async fn start_with(binary: &Path, flags: &[&str]) -> Result<Self> {
         let directory = tools::scratch_directory()?;
         let data_dir = directory.path().join("data");
         let key = tools::output(stint(binary).args(["key", "create", "bench", "--data-dir"]).arg(&data_dir))?;
@@ -42,6 +46,7 @@ impl Server {
             .args(["serve", "--listen", "127.0.0.1:0", "--tasks-per-sandbox", &TASKS.to_string()])
             .args(["--max-running", ACCOUNT_LIMIT, "--max-kept", ACCOUNT_LIMIT, "--data-dir"])
             .arg(&data_dir)
+            .args(flags)
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()?;

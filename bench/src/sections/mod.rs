@@ -4,6 +4,7 @@ pub mod density;
 pub mod humaneval;
 pub mod latency;
 pub mod leaks;
+pub mod network;
 pub mod streams;
 pub mod throughput;
 pub mod wake;
@@ -16,6 +17,7 @@ pub enum Section {
     Density,
     Wake,
     Streams,
+    Network,
     Humaneval,
     Latency,
     Throughput,
