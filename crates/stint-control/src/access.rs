@@ -128,7 +128,7 @@ impl Access {
         }
         let (sandbox, now) = (sandbox.clone(), self.control.now());
         let solvent =
-            self.control.store().read(move |tx| Ok(tx.books(&sandbox, now)?.check_solvent(&sandbox)?));
+            self.control.store().read(move |tx| Ok(tx.books(&*sandbox, now)?.check_solvent(&sandbox)?));
         solvent.await.err()
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use stint_core::sandbox::{Sandbox, State};
-use stint_core::time::MINUTE;
+use stint_core::saving::Saving;
+use stint_core::time::{HOUR, MINUTE};
 use stint_core::{Refusal, SandboxId};
 use stint_wire::host::{Condition, Report, Request};
 use tokio::sync::watch;
@@ -24,6 +25,7 @@ const REVIEW_GAP: Duration = Duration::from_millis(250);
 /// Deadlines are wall-clock times, and that clock can be set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const WATCH_RETRY_GAP: Duration = Duration::from_millis(100);
+const STORAGE_GAP: Duration = Duration::from_millis(500);
 const EXPIRY_BATCH: u32 = 1_000;
 const TENDED_AT_ONCE: usize = 64;
 
@@ -59,6 +61,9 @@ impl Control {
             self.collect_loads(),
             every(SAVE_GAP, "saving metrics", || self.save_loads()),
             every(SAMPLE_GAP, "watching credit", || self.watch_credit()),
+            every(STORAGE_GAP, "saving paused sandboxes", || self.save_due()),
+            every(STORAGE_GAP, "tending storage", || self.tend_stored()),
+            every(HOUR, "collecting garbage", || self.survey(None)),
             every(MINUTE, "expiring records", || self.expire()),
         );
     }
@@ -107,7 +112,9 @@ impl Control {
             (sandbox.state, report.condition),
             (State::Running, Condition::Running) | (State::Paused, Condition::Frozen(_))
         );
+        let at_rest = report.condition == Condition::Saved && sandbox.saving == Saving::Saved;
         if sandbox.state != State::Stopped
+            && !at_rest
             && !(agrees && report.network_version == Some(sandbox.network.version))
         {
             self.0.registry.tend_by(entry.id, self.now());
@@ -127,6 +134,7 @@ impl Control {
 
     /// Compares everything on the host with the store, and removes what the store says is gone.
     async fn reconcile(&self) -> Result<(), Refusal> {
+        self.request_survey(None);
         for report in self.0.host.reports(Request::Inspect(None)).await? {
             // A gateway that asked for bytes while nobody was watching does not ask again.
             match self.entry_of(&report) {

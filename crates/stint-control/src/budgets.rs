@@ -5,8 +5,7 @@ use stint_core::budget::{Budget, BudgetSource, MAX_BUDGETS_PER_KEY, check_key_ch
 use stint_core::event::{Actor, AuditEntry};
 use stint_core::funding::Purse;
 use stint_core::key::Key;
-use stint_core::sandbox::Sandbox;
-use stint_core::settings::{check_label, within};
+use stint_core::settings::{Labels, check_label, within};
 use stint_core::{Code, Micros, Refusal};
 use stint_store::{BudgetScope, Tx};
 
@@ -36,16 +35,16 @@ fn insert(
     Ok(tx.insert_budget(&budget, limit)?)
 }
 
-/// Makes the budget that the key's policy gives each of this sandbox's label values.
+/// Makes the budget that the key's policy gives each of these labels' values.
 pub(crate) fn ensure_policy_budgets(
     tx: &Tx<'_>,
     environment: &dyn Environment,
     key: &Key,
-    sandbox: &Sandbox,
+    labels: &Labels,
 ) -> Result<(), Refusal> {
     let scope = scope(key, BudgetSource::Policy);
     for (label, limit) in &key.ceilings().budget_per_label_usd {
-        if let Some(value) = sandbox.settings.labels.get(label)
+        if let Some(value) = labels.get(label)
             && tx.budget(scope, label, value)?.is_none()
         {
             insert(tx, environment, scope, (label, value), limit.0)?;

@@ -6,16 +6,20 @@ use serde_json::{Value, json};
 use stint_core::budget::MAX_BUDGETS_PER_SANDBOX;
 use stint_core::event::{Actor, AuditEntry, Event};
 use stint_core::funding::{Books, shortest_hold};
-use stint_core::key::Key;
+use stint_core::key::{Account, Key};
+use stint_core::lifecycle::Lease;
 use stint_core::meter::Reading;
+use stint_core::policy::Fleet;
 use stint_core::sandbox::{Gateway, Sandbox, State, not_found};
 use stint_core::secret::Secret;
-use stint_core::{Code, Refusal, Timestamp};
+use stint_core::{Code, Refusal, SandboxId, Timestamp};
 use stint_store::{Outcome, Receipt, Tx};
 use stint_wire::host::Report;
 
+use crate::activity::Activity;
 use crate::registry::Owner;
-use crate::{Config, Control, budgets, credit};
+use crate::stored::StoredChange;
+use crate::{Config, Control, budgets, credit, volumes};
 
 pub(crate) struct Change<'a> {
     tx: &'a Tx<'a>,
@@ -43,36 +47,58 @@ impl Control {
         owner: &Owner,
         work: impl FnOnce(&mut Change<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let id = owner.id;
-        self.commit_from(owner, move |tx| tx.sandbox(id)?.ok_or_else(|| not_found(id)), work).await
+        let (id, control, activity) = (owner.id, self.clone(), *owner.activity.lock());
+        let (sandbox, result) =
+            self.store().write(move |tx| Change::run(tx, &control, id, activity, work)).await?;
+        self.publish(owner, sandbox);
+        Ok(result)
     }
 
-    /// Like [`Control::commit`], for a sandbox that `stored` finds or inserts.
-    pub(crate) async fn commit_from<T: Send + 'static>(
+    /// One transaction that does `first`, and then `work` on each sandbox in turn.
+    pub(crate) async fn commit_all(
         &self,
-        owner: &Owner,
-        stored: impl FnOnce(&Tx<'_>) -> Result<Sandbox, Refusal> + Send + 'static,
-        work: impl FnOnce(&mut Change<'_>) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let (control, activity) = (self.clone(), *owner.activity.lock());
+        owners: &[Owner],
+        first: impl FnOnce(&Tx<'_>) -> Result<(), Refusal> + Send + 'static,
+        work: impl Fn(&mut Change<'_>) -> Result<(), Refusal> + Send + 'static,
+    ) -> Result<(), Refusal> {
+        let each: Vec<_> = owners.iter().map(|owner| (owner.id, *owner.activity.lock())).collect();
+        let control = self.clone();
         let write = self.store().write(move |tx| {
-            let (saved, now) = (stored(tx)?, control.now());
-            let (key, books) = (tx.key(saved.key)?, tx.books(&saved, now)?);
-            let (sandbox, saved_books) = (saved.clone(), books.clone());
-            let mut change = Change { tx, control: &control, now, sandbox, key, books, saved, saved_books };
-            activity.apply_to(&mut change.sandbox);
-            let result = work(&mut change)?;
-            change.save()?;
-            Ok((change.sandbox, result))
+            first(tx)?;
+            let changed =
+                each.into_iter().map(|(id, activity)| Change::run(tx, &control, id, activity, &work));
+            changed.collect::<Result<Vec<_>, _>>()
         });
-        let (sandbox, result) = write.await?;
+        for (owner, (sandbox, ())) in owners.iter().zip(write.await?) {
+            self.publish(owner, sandbox);
+        }
+        Ok(())
+    }
+
+    fn publish(&self, owner: &Owner, sandbox: Sandbox) {
         owner.record.send_replace(Arc::new(sandbox));
         self.schedule(owner);
-        Ok(result)
     }
 }
 
 impl Change<'_> {
+    fn run<T>(
+        tx: &Tx<'_>,
+        control: &Control,
+        id: SandboxId,
+        activity: Activity,
+        work: impl FnOnce(&mut Change<'_>) -> Result<T, Refusal>,
+    ) -> Result<(Sandbox, T), Refusal> {
+        let (saved, now) = (tx.sandbox(id)?.ok_or_else(|| not_found(id))?, control.now());
+        let (key, books) = (tx.key(saved.key)?, tx.books(&saved, now)?);
+        let (sandbox, saved_books) = (saved.clone(), books.clone());
+        let mut change = Change { tx, control, now, sandbox, key, books, saved, saved_books };
+        activity.apply_to(&mut change.sandbox);
+        let result = work(&mut change)?;
+        change.save()?;
+        Ok((change.sandbox, result))
+    }
+
     pub fn config(&self) -> &Config {
         self.control.config()
     }
@@ -123,6 +149,9 @@ impl Change<'_> {
     /// Lets a sandbox that is about to run do so: within the counts, and with its first window paid for.
     pub fn admit(&mut self) -> Result<(), Refusal> {
         self.key.may_write()?;
+        if self.sandbox.state == State::Starting {
+            volumes::claim(self.tx, &self.key, &mut self.sandbox)?;
+        }
         let longest = self.config().longest_window;
         self.books.open(&mut self.sandbox, longest, self.now)?;
         self.fund_traffic(false);
@@ -131,25 +160,39 @@ impl Change<'_> {
             self.key.ceilings().check_fleet(self.tx.fleet(self.key.id)?)?;
         }
         let (account, fleet) = (self.tx.account(self.key.account)?, self.tx.fleet(self.key.account)?);
-        let over = |code, limit: &str, max: u32, what: &str, hint: &str| {
-            let message = format!("The account may have {max} sandboxes {what}.");
-            Err(Refusal::new(code, message).hint(hint).detail("limit", limit).detail("max", max))
-        };
-        let max_kept = account.max_kept.unwrap_or(self.config().max_kept);
-        let max_running = account.max_running.unwrap_or(self.config().max_running);
-        if fleet.kept > max_kept && self.sandbox.ready_at.is_none() {
-            return over(Code::KeptQuotaExceeded, "sandbox.kept", max_kept, "in all", "Delete some.");
+        if self.sandbox.ready_at.is_none() {
+            check_kept(&account, fleet, self.config())?;
         }
-        if fleet.active > max_running {
-            return over(
-                Code::QuotaExceeded,
-                "sandbox.count",
-                max_running,
-                "running at once",
-                "Pause or stop one.",
-            );
+        check_running(&account, fleet, self.config())
+    }
+
+    /// The intent to wake a paused sandbox or boot a stopped one.
+    pub fn begin_run(&mut self, lease: Lease) -> Result<(), Refusal> {
+        let min_seconds = self.config().min_seconds;
+        self.sandbox.begin_run(lease, self.key.ceilings(), min_seconds, self.now)?;
+        self.sandbox.caused_by = Some(self.key.id);
+        self.bind_network()?;
+        self.join_budgets(false)?;
+        self.admit()
+    }
+
+    /// Tells the volumes of a sandbox that has stopped that they are free.
+    pub fn release_volumes(&mut self) -> Result<(), Refusal> {
+        if self.sandbox.volumes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        // They settle out of the same purses.
+        self.save()?;
+        for mount in &self.sandbox.volumes {
+            StoredChange::by_id(self.tx, self.control, mount.volume, |change| change.release())?;
+        }
+        self.reload_books().map(drop)
+    }
+
+    /// Returns the books as they were.
+    fn reload_books(&mut self) -> Result<Books, Refusal> {
+        self.saved_books = self.tx.books(&self.sandbox, self.now)?;
+        Ok(std::mem::replace(&mut self.books, self.saved_books.clone()))
     }
 
     /// Binds the sandbox to the budgets on its labels. `chosen` means that the key picked these labels, and
@@ -160,10 +203,14 @@ impl Change<'_> {
         }
         self.save()?;
         let before = self.books.purses.len();
-        budgets::ensure_policy_budgets(self.tx, &*self.control.0.environment, &self.key, &self.sandbox)?;
+        budgets::ensure_policy_budgets(
+            self.tx,
+            &*self.control.0.environment,
+            &self.key,
+            &self.sandbox.settings.labels,
+        )?;
         self.tx.join_budgets(&self.sandbox)?;
-        let known = std::mem::replace(&mut self.books, self.tx.books(&self.sandbox, self.now)?);
-        self.saved_books = self.books.clone();
+        let known = self.reload_books()?;
         if !chosen {
             return Ok(());
         }
@@ -171,11 +218,7 @@ impl Change<'_> {
             let problem = format!("would put the sandbox under more than {MAX_BUDGETS_PER_SANDBOX} budgets");
             return Err(Refusal::invalid("labels", problem).hint("Create a new sandbox instead."));
         }
-        let mut joined =
-            self.books.purses.iter().filter(|purse| known.purses.iter().all(|old| old.id != purse.id));
-        joined
-            .find(|purse| purse.limit.is_some_and(|limit| purse.spent > limit))
-            .map_or(Ok(()), |purse| Err(purse.refusal()))
+        self.books.check_joined_since(&known)
     }
 
     pub fn check_name_is_free(&self) -> Result<(), Refusal> {
@@ -226,6 +269,26 @@ impl Change<'_> {
         receipt.outcome = Outcome::Sandbox { id: self.sandbox.id, reused };
         Ok(self.tx.save_receipt(&receipt)?)
     }
+}
+
+pub(crate) fn check_kept(account: &Account, fleet: Fleet, config: &Config) -> Result<(), Refusal> {
+    let max = account.max_kept.unwrap_or(config.max_kept);
+    if fleet.kept + fleet.stored <= max {
+        return Ok(());
+    }
+    let message = format!("The account may have {max} sandboxes, snapshots, volumes and images in all.");
+    let refusal = Refusal::new(Code::KeptQuotaExceeded, message).hint("Delete some.");
+    Err(refusal.detail("limit", "sandbox.kept").detail("max", max))
+}
+
+pub(crate) fn check_running(account: &Account, fleet: Fleet, config: &Config) -> Result<(), Refusal> {
+    let max = account.max_running.unwrap_or(config.max_running);
+    if fleet.active <= max {
+        return Ok(());
+    }
+    let message = format!("The account may have {max} sandboxes running at once.");
+    let refusal = Refusal::new(Code::QuotaExceeded, message).hint("Pause or stop one.");
+    Err(refusal.detail("limit", "sandbox.count").detail("max", max))
 }
 
 pub(crate) fn check_name_is_free(tx: &Tx<'_>, sandbox: &Sandbox) -> Result<(), Refusal> {

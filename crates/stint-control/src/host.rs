@@ -33,6 +33,10 @@ impl From<HostError> for Refusal {
             HostError::Refused(Failure { code: ErrorCode::Unsupported, message }) => {
                 Refusal::new(Code::Unsupported, message)
             }
+            HostError::Refused(Failure { code: ErrorCode::Corrupt, message }) => {
+                let message = format!("Saved state cannot be restored: {}.", message.trim_end_matches('.'));
+                Refusal::new(Code::StateCorrupt, message).hint("Use another snapshot.")
+            }
             error => {
                 tracing::warn!(%error, "host call failed");
                 Refusal::new(Code::HostUnavailable, "The host could not do that.")

@@ -21,12 +21,17 @@ pub mod previews;
 mod reads;
 mod registry;
 mod requests;
+mod resize;
+mod saving;
 mod secrets;
+mod snapshots;
+mod stored;
 mod target;
 mod transitions;
 mod upkeep;
 mod usage;
 mod vault;
+mod volumes;
 mod webhooks;
 
 use std::collections::HashMap;
@@ -43,14 +48,17 @@ pub use operator::{KeySummary, NewKey, Operator};
 use parking_lot::Mutex;
 pub use requests::{Created, NewSandbox};
 pub use secrets::{Applied, NewSecret};
+pub use snapshots::{Fork, NewSnapshot};
 use stint_core::event::{Actor, BurstWatch, Origin};
 use stint_core::key::{self, Key};
 use stint_core::price::RateCard;
 use stint_core::{KeyId, Refusal, Timestamp};
 pub use stint_store::{
-    Audience, Filter, Grouping, LedgerLine, LogFilter, Outcome, Page, Receipt, Store, UsageGroup,
+    Audience, Filter, ForkOutcome, Grouping, LedgerLine, LogFilter, Outcome, Page, Receipt, Store,
+    StoredFilter, StoredTotal, UsageGroup,
 };
 use stint_wire::host::Report;
+pub use stored::{Making, StoredPatch};
 pub use target::Target;
 use tokio::sync::{RwLock, watch};
 pub use usage::{AccountSummary, Standing, Usage};
@@ -76,6 +84,8 @@ pub struct Config {
     pub burst_creates: u32,
     /// One sandbox's traffic in 24 hours, both ways together.
     pub daily_traffic_mib: u32,
+    /// How long a sandbox stays paused before its memory goes to disk; 0 is never.
+    pub save_after_seconds: u32,
 }
 
 /// Who is asking.
@@ -103,6 +113,7 @@ struct Shared {
     config: Config,
     environment: Arc<dyn Environment>,
     registry: Registry,
+    workshop: stored::Workshop,
     bursts: Mutex<HashMap<KeyId, BurstWatch>>,
     samples: watch::Sender<Arc<Vec<Report>>>,
     loads: RwLock<Loads>,
@@ -125,6 +136,7 @@ impl Control {
             config,
             environment,
             registry,
+            workshop: Default::default(),
             bursts,
             samples,
             loads,
@@ -153,13 +165,13 @@ impl Control {
     /// Looked up afresh each time, so that a revocation takes effect at once.
     pub async fn authenticate(&self, secret: &str) -> Result<Key, Refusal> {
         let digest = key::digest(secret);
-        let key = self.store().read(move |tx| Ok(tx.key_with_digest(&digest)?)).await?;
+        let key = self.store().look_up(move |tx| Ok(tx.key_with_digest(&digest)?)).await?;
         key.filter(|key| key.revoked.is_none()).ok_or_else(key::unauthorized)
     }
 
     pub async fn receipt(&self, key: KeyId, idempotency_key: &str) -> Result<Option<Receipt>, Refusal> {
         let (idempotency_key, now) = (idempotency_key.to_owned(), self.now());
-        self.store().read(move |tx| Ok(tx.receipt(key, &idempotency_key, now)?)).await
+        self.store().look_up(move |tx| Ok(tx.receipt(key, &idempotency_key, now)?)).await
     }
 
     pub async fn save_receipt(&self, receipt: Receipt) -> Result<(), Refusal> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use stint_core::sandbox::Sandbox;
+use stint_core::saving::Saving;
 use stint_core::secret::Secret;
 use stint_core::traffic::Outbound;
 use stint_core::{Refusal, SandboxId};
@@ -18,7 +19,9 @@ impl Control {
     pub fn is_network_enforced(&self, sandbox: &Sandbox) -> bool {
         let confirmed =
             |entry: &Entry| entry.enforced_network.load(Ordering::Relaxed) >= sandbox.network.version;
-        sandbox.ended_at.is_some() || self.0.registry.get(sandbox.id).is_none_or(|entry| confirmed(&entry))
+        sandbox.ended_at.is_some()
+            || sandbox.saving == Saving::Saved
+            || self.0.registry.get(sandbox.id).is_none_or(|entry| confirmed(&entry))
     }
 
     /// The destinations that a sandbox reached and was refused, latest first.
@@ -85,11 +88,7 @@ impl Control {
         let sandbox = owner.sandbox();
         if enforced != Some(sandbox.network.version) {
             let network = self.network_of(&sandbox).await?;
-            match self.0.host.report(Request::SetNetwork { id: owner.id.to_string(), network }).await {
-                // A host without a gateway gives sandboxes no network at all.
-                Err(HostError::Refused(failure)) if failure.code == stint_wire::host::ErrorCode::Unsupported => {}
-                outcome => drop(outcome?),
-            }
+            self.0.host.report(Request::SetNetwork { id: owner.id.to_string(), network }).await?;
         }
         owner.enforced_network.store(sandbox.network.version, Ordering::Relaxed);
         Ok(())

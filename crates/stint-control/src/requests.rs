@@ -7,7 +7,8 @@ use std::time::Duration;
 use stint_core::lifecycle::{Blueprint, Lease};
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason, not_found};
 use stint_core::settings::{Patch, Settings, SizeRequest};
-use stint_core::{Code, Refusal, SandboxId};
+use stint_core::volume::{Mount, check_mounts};
+use stint_core::{Code, Refusal, SandboxId, StoredId};
 use stint_store::Outcome;
 
 use crate::change::check_name_is_free;
@@ -25,6 +26,8 @@ pub struct NewSandbox {
     pub settings: Patch,
     pub boundary: Option<String>,
     pub get_or_create: bool,
+    pub snapshot: Option<StoredId>,
+    pub volumes: Vec<Mount>,
 }
 
 #[derive(Debug, Clone)]
@@ -83,7 +86,23 @@ impl Control {
     }
 
     async fn create_new(&self, caller: &Caller, request: NewSandbox) -> Result<Created, Refusal> {
-        let (config, policy, now) = (self.config(), caller.key.ceilings(), self.now());
+        check_mounts(&request.volumes)?;
+        let volumes = request.volumes.clone();
+        let sandbox = match request.snapshot {
+            Some(snapshot) => self.copy_of(caller, snapshot, request).await?,
+            None => self.afresh(caller, request)?,
+        };
+        let (control, receipt) = (self.clone(), caller.receipt.clone());
+        detached(async move {
+            let owner = control.admit_new(vec![Sandbox { volumes, ..sandbox }], None).await?.remove(0);
+            control.launch(&owner, receipt).await?;
+            Ok(Created { sandbox: Sandbox::clone(&owner.sandbox()), reused: false })
+        })
+        .await
+    }
+
+    fn afresh(&self, caller: &Caller, request: NewSandbox) -> Result<Sandbox, Refusal> {
+        let (config, policy) = (self.config(), caller.key.ceilings());
         let blueprint = Blueprint {
             boundary: request.boundary.unwrap_or_else(|| config.boundary.clone()),
             image: config.image.clone(),
@@ -92,31 +111,39 @@ impl Control {
                 .patched(request.settings, policy.min_seconds(config.min_seconds))?,
             rates: config.rates.clone(),
         };
-        let sandbox = Sandbox::create(self.0.environment.new_id().into(), &caller.key, blueprint, now)?;
-        let (control, receipt) = (self.clone(), caller.receipt.clone());
-        detached(async move {
-            let entry = Entry::new(sandbox.clone(), now);
-            let owner = entry.clone().own().await;
+        Sandbox::create(self.0.environment.new_id().into(), &caller.key, blueprint, self.now())
+    }
+
+    /// Commits the intent to start all of these, or none. They are under every budget of `source` for good.
+    pub(crate) async fn admit_new(
+        &self,
+        sandboxes: Vec<Sandbox>,
+        source: Option<SandboxId>,
+    ) -> Result<Vec<Owner>, Refusal> {
+        let mut owners = Vec::new();
+        for sandbox in &sandboxes {
+            let entry = Entry::new(sandbox.clone(), sandbox.created_at);
+            owners.push(entry.clone().own().await);
             // Registered first, so that whoever finds it in the store can wait for its owner.
-            control.0.registry.insert(entry);
-            let insert = move |tx: &stint_store::Tx<'_>| {
-                check_name_is_free(tx, &sandbox)?;
-                tx.save_sandbox(None, &sandbox)?;
-                Ok(sandbox)
-            };
-            let admitted = control.commit_from(&owner, insert, move |change| {
-                change.key.ceilings().check(&change.sandbox, now)?;
-                change.bind_network()?;
-                change.join_budgets(true)?;
-                change.admit()?;
-                change.emit("sandbox.created", None)?;
-                change.watch_for_burst()
-            });
-            admitted.await.inspect_err(|_| control.0.registry.remove(owner.id))?;
-            control.launch(&owner, receipt).await?;
-            Ok(Created { sandbox: Sandbox::clone(&owner.sandbox()), reused: false })
-        })
-        .await
+            self.0.registry.insert(entry);
+        }
+        let insert = move |tx: &stint_store::Tx<'_>| {
+            sandboxes.iter().try_for_each(|sandbox| {
+                check_name_is_free(tx, sandbox)?;
+                tx.save_sandbox(None, sandbox)?;
+                Ok(source.iter().try_for_each(|source| tx.inherit_budgets(*source, sandbox))?)
+            })
+        };
+        let admitted = self.commit_all(&owners, insert, |change| {
+            change.key.ceilings().check(&change.sandbox, change.sandbox.created_at)?;
+            change.bind_network()?;
+            change.join_budgets(true)?;
+            change.admit()?;
+            change.emit("sandbox.created", None)?;
+            change.watch_for_burst()
+        });
+        admitted.await.inspect_err(|_| owners.iter().for_each(|owner| self.0.registry.remove(owner.id)))?;
+        Ok(owners)
     }
 
     async fn reuse(&self, caller: &Caller, id: SandboxId) -> Result<Created, Refusal> {
@@ -276,7 +303,7 @@ impl Control {
     }
 
     /// Does `work` as the sandbox's owner, and returns the sandbox as that left it.
-    async fn act<Work: Future<Output = Result<(), Refusal>> + Send>(
+    pub(crate) async fn act<Work: Future<Output = Result<(), Refusal>> + Send>(
         &self,
         caller: &Caller,
         id: SandboxId,

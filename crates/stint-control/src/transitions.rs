@@ -6,14 +6,16 @@ use serde_json::json;
 use stint_core::event::Actor;
 use stint_core::lifecycle::Lease;
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason};
+use stint_core::saving::Saving;
 use stint_core::settings::Size;
+use stint_core::stored::Kind;
 use stint_core::{Code, Refusal};
 use stint_store::Receipt;
 use stint_wire::host::{Condition, Grant, Report, Request, Spec};
 
 use crate::change::Change;
 use crate::registry::Owner;
-use crate::{Caller, Control};
+use crate::{Caller, Control, volumes};
 
 pub(crate) fn grant(sandbox: &Sandbox) -> Grant {
     Grant {
@@ -28,7 +30,7 @@ impl Control {
     pub(crate) async fn converge(&self, owner: &Owner) -> Result<(), Refusal> {
         match owner.sandbox().state {
             // Nobody was told that it started, so nobody would end it.
-            State::Starting => self.abandon(owner).await,
+            State::Starting => self.abandon(owner, false).await,
             State::Resuming => self.launch(owner, None).await,
             State::Pausing | State::Stopping => self.carry_out_halt(owner, None).await,
             State::Running | State::Paused | State::Stopped => Ok(()),
@@ -42,31 +44,36 @@ impl Control {
         lease: Lease,
         caller: &Caller,
     ) -> Result<(), Refusal> {
-        self.commit(owner, move |change| {
-            let min_seconds = change.config().min_seconds;
-            change.sandbox.begin_run(lease, change.key.ceilings(), min_seconds, change.now)?;
-            change.sandbox.caused_by = Some(change.key.id);
-            change.bind_network()?;
-            change.join_budgets(false)?;
-            change.admit()
-        })
-        .await?;
+        self.commit(owner, move |change| change.begin_run(lease)).await?;
         self.launch(owner, caller.receipt.clone()).await
     }
 
     /// Runs a sandbox that is starting or resuming, whose window is funded.
     pub(crate) async fn launch(&self, owner: &Owner, receipt: Option<Receipt>) -> Result<(), Refusal> {
         let previous = owner.sandbox().state;
-        let refusal = match self.run_on_host(owner).await {
-            Ok(Some(Report { condition: Condition::Running | Condition::Frozen(_), .. })) => {
-                let finished = self.commit(owner, move |change| finish_run(change, previous, receipt)).await;
-                return self.come_back_if_unsettled(owner, finished);
+        self.bring_up(owner).await?;
+        let finished = self.commit(owner, move |change| finish_run(change, previous, receipt)).await;
+        self.come_back_if_unsettled(owner, finished)
+    }
+
+    /// Has the host run it, and leaves the outcome for the caller to commit. One that fails is taken back.
+    pub(crate) async fn bring_up(&self, owner: &Owner) -> Result<(), Refusal> {
+        let sandbox = owner.sandbox();
+        let refusal = match (self.run_on_host(owner).await, sandbox.from.filter(|_| sandbox.boot == 1)) {
+            (Ok(Some(Report { condition: Condition::Running | Condition::Frozen(_), .. })), _) => {
+                return Ok(());
             }
-            Ok(_) => Refusal::new(Code::SandboxStopped, "The sandbox ended on its host.")
+            (Ok(None), Some(snapshot)) if sandbox.state == State::Starting => {
+                Kind::Snapshot.not_found(snapshot)
+            }
+            (Ok(_), _) => Refusal::new(Code::SandboxStopped, "The sandbox ended on its host.")
                 .hint("Restart it if `diskKept` is true; otherwise create another."),
-            Err(refusal) => refusal,
+            (Err(refusal), _) if refusal.code == Code::StateCorrupt && sandbox.state == State::Resuming => {
+                refusal.hint("The sandbox has stopped, and its files are kept. Restart it.")
+            }
+            (Err(refusal), _) => refusal,
         };
-        self.come_back_if_unsettled(owner, self.abandon(owner).await)?;
+        self.come_back_if_unsettled(owner, self.abandon(owner, refusal.code == Code::StateCorrupt).await)?;
         Err(refusal)
     }
 
@@ -74,13 +81,21 @@ impl Control {
         let sandbox = owner.sandbox();
         let (id, grant) = (sandbox.id.to_string(), grant(&sandbox));
         if sandbox.state == State::Resuming {
-            self.enforce_network(owner, Some(owner.enforced_network.load(Ordering::Relaxed))).await?;
-            return Ok(self.0.host.report(Request::Thaw { id, grant }).await?);
+            let frozen = sandbox.saving != Saving::Saved;
+            self.enforce_network(owner, frozen.then(|| owner.enforced_network.load(Ordering::Relaxed)))
+                .await?;
+            let report = self.0.host.report(Request::Thaw { id, grant }).await?;
+            if let Some(Report { condition: Condition::Running, network_version, .. }) = report {
+                // A restored sandbox has a new gateway, which may lack its secrets.
+                self.enforce_network(owner, network_version).await?;
+            }
+            return Ok(report);
         }
         let (boundary, image, network) =
             (sandbox.boundary.clone(), sandbox.image.clone(), self.network_of(&sandbox).await?);
         let Size { vcpu, memory_mib, disk_mib, .. } = sandbox.size;
-        let (boot, from, volumes) = (sandbox.boot, None, Vec::new());
+        let from = sandbox.from.filter(|_| sandbox.boot == 1).map(|snapshot| snapshot.to_string());
+        let (boot, from, volumes) = (sandbox.boot, from, volumes::attachments(&sandbox));
         let spec = Spec { id, boot, boundary, image, vcpu, memory_mib, disk_mib, network, from, volumes };
         let report = self.0.host.report(Request::Start { spec, grant }).await?;
         owner.enforced_network.store(sandbox.network.version, Ordering::Relaxed);
@@ -88,10 +103,13 @@ impl Control {
     }
 
     /// Takes a sandbox that did not come up back to where it was.
-    async fn abandon(&self, owner: &Owner) -> Result<(), Refusal> {
-        self.commit(owner, |change| {
+    async fn abandon(&self, owner: &Owner, corrupt: bool) -> Result<(), Refusal> {
+        self.commit(owner, move |change| {
             let (previous, reason) = (change.sandbox.state, change.sandbox.stop_reason);
             let (halt, reason, event) = match previous {
+                State::Resuming if corrupt => {
+                    (Halt::Stop, Some(StopReason::RestoreFailed), "sandbox.wake_failed")
+                }
                 State::Resuming => (Halt::Pause, reason, "sandbox.wake_failed"),
                 _ if change.sandbox.ready_at.is_some() => (Halt::Stop, reason, "sandbox.start_failed"),
                 _ => (Halt::Delete, Some(StopReason::StartupFailed), "sandbox.start_failed"),
@@ -149,7 +167,11 @@ impl Control {
     }
 }
 
-fn finish_run(change: &mut Change<'_>, previous: State, receipt: Option<Receipt>) -> Result<(), Refusal> {
+pub(crate) fn finish_run(
+    change: &mut Change<'_>,
+    previous: State,
+    receipt: Option<Receipt>,
+) -> Result<(), Refusal> {
     change.sandbox.finish_run(change.now);
     let event = if previous == State::Starting { "sandbox.running" } else { "sandbox.woken" };
     change.emit(event, Some(previous))?;
@@ -183,6 +205,9 @@ fn finish_halt(
         change.settle(report);
     }
     change.books.close(&mut change.sandbox, report.map_or(0, |report| report.disk_bytes), change.now);
+    if reached != Halt::Pause && previous != State::Stopped {
+        change.release_volumes()?;
+    }
     if change.sandbox.state != previous || reached == Halt::Discard {
         change.emit(
             if reached == Halt::Pause { "sandbox.paused" } else { "sandbox.stopped" },

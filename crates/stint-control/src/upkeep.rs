@@ -90,13 +90,15 @@ impl Control {
         if sandbox.state == State::Stopped {
             return Ok(());
         }
-        let alive = |report: &Report| matches!(report.condition, Condition::Running | Condition::Frozen(_));
+        let alive = |report: &Report| !matches!(report.condition, Condition::Ended | Condition::Destroyed);
         let Some(report) = self.0.host.inspect([owner.id]).await?.pop().filter(alive) else {
             return self.halt(owner, Halt::Stop, Some(StopReason::HostStopped), None).await;
         };
-        self.enforce_network(owner, report.network_version).await?;
+        if sandbox.state == State::Running || report.condition != Condition::Saved {
+            self.enforce_network(owner, report.network_version).await?;
+        }
         if sandbox.state == State::Paused {
-            Ok(())
+            self.record_saving(owner, report.condition, report.disk_bytes).await
         } else if report.condition == Condition::Frozen(FreezeCause::DiskPressure) {
             self.halt(owner, Halt::Pause, Some(StopReason::DiskPressure), None).await
         } else if self.close_if_idle(owner, &report, now).await {

@@ -7,8 +7,9 @@ use stint_core::key::{Account, Key};
 use stint_core::load::Load;
 use stint_core::policy::Fleet;
 use stint_core::sandbox::Sandbox;
+use stint_core::stored::Stored;
 use stint_core::{Refusal, Timestamp};
-use stint_store::{Grouping, LedgerLine, Page, Tx, UsageGroup, UsageScope};
+use stint_store::{Grouping, LedgerLine, Page, StoredTotal, Tx, UsageGroup, UsageScope};
 
 use crate::credit::{Credit, standing};
 use crate::{Caller, Control};
@@ -54,6 +55,10 @@ pub struct Usage {
     pub sandboxes_made: u64,
     /// Newest first, and current.
     pub newest: Vec<Sandbox>,
+    /// One for each kind and key.
+    pub stored_totals: Vec<StoredTotal>,
+    /// Newest first, and current.
+    pub newest_stored: Vec<Stored>,
 }
 
 impl Control {
@@ -77,14 +82,23 @@ impl Control {
         let (key, now) = (caller.key.clone(), self.now());
         let stored = self.store().read(move |tx| {
             let (standing, mut sandboxes_made, mut newest) = (Standing::read(tx, key, now)?, 0, Vec::new());
+            let (mut stored_totals, mut newest_stored) = (Vec::new(), Vec::new());
             for (key, _) in &standing.keys {
+                let (totals, stored) = tx.newest_stored(key.id, NEWEST_RESOURCES)?;
+                stored_totals.extend(totals);
+                newest_stored.extend(stored);
+                newest_stored.sort_by_key(|stored| std::cmp::Reverse(stored.created_at));
+                newest_stored.truncate(NEWEST_RESOURCES as usize);
                 let (made, sandboxes) = tx.newest_sandboxes(key.id, NEWEST_RESOURCES)?;
                 sandboxes_made += made;
                 newest.extend(sandboxes);
                 newest.sort_by_key(|sandbox| std::cmp::Reverse(sandbox.created_at));
                 newest.truncate(NEWEST_RESOURCES as usize);
             }
-            Ok(Usage { standing, sandboxes_made, newest })
+            for stored in newest_stored.iter_mut().filter(|stored| !stored.is_gone()) {
+                tx.books(stored, now)?.settle_stored(stored, false, now);
+            }
+            Ok(Usage { standing, sandboxes_made, newest, stored_totals, newest_stored })
         });
         let stored = stored.await?;
         Ok(Usage { newest: self.current(stored.newest).await?, ..stored })

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::sandbox::{REGION, Sandbox, State};
+use crate::stored::Stored;
 use crate::time::MINUTE;
 use crate::{AccountId, EventId, KeyId, Timestamp};
 
@@ -23,6 +24,31 @@ pub struct Event {
 }
 
 impl Event {
+    /// `what` is `ready`, `failed` or `deleted`.
+    pub fn about_stored(id: EventId, what: &str, stored: &Stored, at: Timestamp) -> Self {
+        let kind = stored.kind().name();
+        let data = json!({ kind: {
+            "id": stored.id,
+            "name": stored.name,
+            "labels": stored.labels,
+            "state": stored.state(),
+            "error": stored.error,
+            "sourceSandboxId": stored.snapshot().map(|snapshot| snapshot.source.id),
+            "meteredBytes": stored.footprint_bytes(),
+            "chargedMicros": stored.tally.charged,
+        }});
+        Self {
+            id,
+            account: stored.account,
+            owner: Some(stored.key),
+            caused_by: stored.caused_by,
+            kind: format!("{kind}.{what}"),
+            resource: Some(stored.id.to_string()),
+            at,
+            data,
+        }
+    }
+
     pub fn about(id: EventId, kind: &str, sandbox: &Sandbox, previous: Option<State>, at: Timestamp) -> Self {
         let data = json!({ "sandbox": {
             "id": sandbox.id,
@@ -37,6 +63,7 @@ impl Event {
             "region": REGION,
             "funding": "paid",
             "pausable": true,
+            "saveError": sandbox.saving.error(),
             "chargedMicros": sandbox.meter.charged(),
         }});
         Self {

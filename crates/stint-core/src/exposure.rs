@@ -105,7 +105,8 @@ impl Exposure {
         let cost = (policy.max_cost_usd.map(|cap| cap.0), "max_cost_usd");
         let shape = format!("{} vCPU, {} MiB", size.vcpu, size.memory_mib);
         let at_once = policy.max_sandboxes.unwrap_or(u32::MAX).min(terms.max_running);
-        let full_disks = u64::from(terms.max_kept) * u64::from(size.disk_mib);
+        // A paused sandbox or a snapshot keeps its memory too.
+        let full_disks = u64::from(terms.max_kept) * u64::from(size.disk_mib + size.memory_mib);
         let kept_mib = policy.max_stored_mib.map_or(full_disks, |mib| full_disks.min(mib.into()));
         let sent = |mib: u32| rates.traffic(u64::from(mib) << 20).rounded_up();
         let is_closed = policy.network_ceiling().is_some_and(|rules| !rules.internet);
@@ -168,7 +169,7 @@ mod tests {
             "$21.12 -",
             "$2112.00 the account's max-running",
             "$21.12 -",
-            "$1145.324613 the account's max-kept",
+            "$1328.576551 the account's max-kept",
             "$10.737419 the sandbox's daily traffic cap",
         ];
         assert_eq!(rows(&Policy::OPEN, None), expected);

@@ -80,6 +80,10 @@ impl Purse {
 
     /// The 402 for a request that this purse cannot pay for.
     pub fn refusal(&self) -> Refusal {
+        self.refusal_to("run on")
+    }
+
+    pub(crate) fn refusal_to(&self, purpose: &str) -> Refusal {
         let limit = self.limit.unwrap_or_default();
         let (code, subject, hint) = match &self.kind {
             PurseKind::Credit => (
@@ -103,7 +107,7 @@ impl Purse {
                 "Raise maxTotalCostMicros with an update, if the key's policy allows it.",
             ),
         };
-        Refusal::new(code, format!("{subject} has {} left, too little to run on.", self.remaining()))
+        Refusal::new(code, format!("{subject} has {} left, too little to {purpose}.", self.remaining()))
             .hint(hint)
             .detail("limitMicros", limit.0)
             .detail("spentMicros", self.counted().0)
@@ -183,6 +187,14 @@ impl Books {
 
     pub fn is_overcommitted(&self, sandbox: &Sandbox) -> bool {
         self.with_cap(sandbox).any(|purse| purse.is_overcommitted())
+    }
+
+    /// Refuses if a purse that is not among the `known` has been taken past its limit by joining it.
+    pub fn check_joined_since(&self, known: &Self) -> Result<(), Refusal> {
+        let mut joined = self.purses.iter().filter(|purse| known.purses.iter().all(|old| old.id != purse.id));
+        joined
+            .find(|purse| purse.limit.is_some_and(|limit| purse.spent > limit))
+            .map_or(Ok(()), |purse| Err(purse.refusal()))
     }
 
     /// Refuses if settled charges leave any purse less than the shortest window.

@@ -35,3 +35,4 @@ id_type!(BudgetId);
 id_type!(EventId);
 id_type!(KeyId);
 id_type!(SandboxId);
+id_type!(StoredId);

@@ -21,17 +21,22 @@ pub mod preview;
 pub mod price;
 pub mod published;
 pub mod refusal;
+pub mod resize;
 pub mod sandbox;
+pub mod saving;
 pub mod secret;
 pub mod settings;
+pub mod snapshot;
+pub mod stored;
 pub mod time;
 pub mod traffic;
+pub mod volume;
 pub mod webhook;
 
 #[cfg(test)]
 mod testing;
 
-pub use ids::{AccountId, BudgetId, EventId, KeyId, SandboxId};
+pub use ids::{AccountId, BudgetId, EventId, KeyId, SandboxId, StoredId};
 pub use money::Micros;
 pub use refusal::{Code, Refusal};
 pub use time::Timestamp;

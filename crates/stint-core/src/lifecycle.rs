@@ -9,6 +9,7 @@ use crate::meter::Meter;
 use crate::policy::Policy;
 use crate::price::RateCard;
 use crate::sandbox::{Gateway, Halt, Sandbox, State, StopReason};
+use crate::saving::Saving;
 use crate::settings::{IdleMode, MAX_SECONDS, OnIdle, OnLeaseEnd, Patch, Settings, Size, within};
 use crate::time::{DAY, seconds};
 use crate::{Code, Refusal, SandboxId, Timestamp};
@@ -60,6 +61,10 @@ impl Sandbox {
             caused_by: Some(key.id),
             boot: 1,
             has_disk: true,
+            from: None,
+            inherited_ms: 0,
+            volumes: Vec::new(),
+            saving: Saving::Unsaved,
             used: false,
             created_at: now,
             ready_at: None,
@@ -108,7 +113,7 @@ impl Sandbox {
         if self.state == State::Starting {
             self.ready_at = Some(now);
         }
-        self.state = State::Running;
+        (self.state, self.saving) = (State::Running, Saving::Unsaved);
         self.last_active_at = now;
         self.meter.start_clock(now);
         (self.stop_reason, self.paused_at, self.ended_at) = (None, None, None);
@@ -130,7 +135,7 @@ impl Sandbox {
             self.paused_at.get_or_insert(now);
             return;
         }
-        self.state = State::Stopped;
+        (self.state, self.saving) = (State::Stopped, Saving::Unsaved);
         self.ended_at.get_or_insert(now);
         self.has_disk &= halt == Halt::Stop;
         if halt == Halt::Delete {
@@ -176,6 +181,11 @@ impl Sandbox {
         };
         self.lease_end = Some((end.max(now) + seconds(by_seconds)).min(now + DAY));
         policy.check(self, now)
+    }
+
+    /// The running time that `max_timeout_seconds` counts, which a fork does not start anew.
+    pub fn time_against_policy(&self, now: Timestamp) -> Duration {
+        self.meter.running_time(now) + Duration::from_millis(self.inherited_ms)
     }
 
     fn full_lease(&self, now: Timestamp) -> Option<Timestamp> {

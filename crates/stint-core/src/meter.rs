@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::price::Exact;
 use crate::sandbox::Sandbox;
 use crate::time::millis;
 use crate::traffic::TrafficMeter;
@@ -15,7 +16,7 @@ use crate::{Micros, Timestamp};
 pub enum Product {
     /// CPU and memory, and reserved disk while running.
     Compute,
-    /// The disk of a paused or stopped sandbox.
+    /// What a paused or stopped sandbox keeps, and snapshots, volumes and images.
     Storage,
     /// Bytes sent beyond the monthly allowance.
     Traffic,
@@ -61,9 +62,18 @@ impl Tally {
         self.written_off += more.written_off;
     }
 
-    fn accounted(self) -> Micros {
+    pub(crate) fn accounted(self) -> Micros {
         self.charged + self.written_off
     }
+}
+
+/// What a sandbox used at the sizes that it had before this one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub used: Reading,
+    pub memory_mib_ms: u64,
+    pub compute: Exact,
+    pub storage: Exact,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,12 +87,15 @@ pub struct Meter {
     pub stored_bytes: u64,
     /// While the disk is kept without running: the instant up to which that has been counted.
     pub kept_through: Option<Timestamp>,
+    /// At this size, as is `byte_ms`.
     pub kept_ms: u64,
     pub byte_ms: u128,
     pub compute: Tally,
     pub storage: Tally,
     pub hold: Option<Hold>,
     pub traffic: TrafficMeter,
+    #[serde(default)]
+    pub earlier: Earlier,
 }
 
 impl Meter {
@@ -155,8 +168,18 @@ impl Sandbox {
     }
 
     fn storage_due(&self, meter: &Meter) -> Micros {
-        let cost = self.rates.storage(self.size.disk_mib, meter.kept_ms, meter.byte_ms);
-        cost.rounded_down() - meter.storage.accounted()
+        self.storage_cost(meter).rounded_down() - meter.storage.accounted()
+    }
+
+    pub(crate) fn storage_cost(&self, meter: &Meter) -> Exact {
+        meter.earlier.storage.plus(self.rates.storage(self.size.disk_mib, meter.kept_ms, meter.byte_ms))
+    }
+
+    pub(crate) fn compute_cost(&self) -> Exact {
+        let Meter { total, earlier, .. } = self.meter;
+        let (running_ms, cpu_us) =
+            (total.running_ms - earlier.used.running_ms, total.cpu_us - earlier.used.cpu_us);
+        earlier.compute.plus(self.rates.compute(self.size, running_ms, cpu_us))
     }
 
     /// What has been used and is neither charged nor written off.
@@ -164,12 +187,9 @@ impl Sandbox {
     /// Compute and traffic round up, so that a loop of tiny sandboxes is not free and what is consumed never
     /// exceeds what is charged. Storage rounds down, so that a stop does not seem to be charged twice.
     pub fn due(&self, product: Product) -> Micros {
-        let Meter { total, compute, traffic, .. } = self.meter;
+        let Meter { compute, traffic, .. } = self.meter;
         match product {
-            Product::Compute => {
-                self.rates.compute(self.size, total.running_ms, total.cpu_us).rounded_up()
-                    - compute.accounted()
-            }
+            Product::Compute => self.compute_cost().rounded_up() - compute.accounted(),
             Product::Storage => self.storage_due(&self.meter),
             Product::Traffic => {
                 self.rates.traffic(traffic.billable_bytes).rounded_up() - traffic.cost.accounted()

@@ -13,7 +13,7 @@ use stint_wire::network::Rules;
 use crate::money::Dollars;
 use crate::network::RuleSet;
 use crate::sandbox::Sandbox;
-use crate::settings::{self, IdleMode, MAX_SECONDS, Settings, check_label, within};
+use crate::settings::{self, IdleMode, Labels, MAX_SECONDS, Settings, check_label, within};
 use crate::time::seconds;
 use crate::{Code, Refusal, Timestamp};
 
@@ -38,7 +38,7 @@ pub struct Policy {
     /// The highest `maxTotalCostMicros`.
     pub max_cost_usd: Option<Dollars>,
     pub max_retention_days: Option<u32>,
-    /// All of the key's disks, counting that of a running sandbox as full.
+    /// All of the key's disks, snapshots, volumes and images, counting the disk of a running sandbox as full.
     pub max_stored_mib: Option<u32>,
     /// One sandbox's traffic in 24 hours, both ways together.
     pub max_traffic_mib_per_day: Option<u32>,
@@ -81,6 +81,8 @@ impl Default for Policy {
 pub struct Fleet {
     pub active: u32,
     pub kept: u32,
+    /// Snapshots, volumes and images, whose bytes are in the footprint too.
+    pub stored: u32,
     pub footprint_bytes: u64,
 }
 
@@ -148,14 +150,7 @@ impl Policy {
         )?;
         at_most("max_cost_usd", self.max_cost_usd.map(|cap| cap.0), "cost cap", settings.max_total_cost)?;
         at_most("max_retention_days", self.max_retention_days, "retention in days", settings.retention_days)?;
-        if let Some(name) = self.budget_per_label_usd.keys().find(|name| !settings.labels.contains_key(*name))
-        {
-            return Err(refusal(
-                "budget_per_label_usd",
-                name,
-                &format!("a sandbox without the label {name:?}"),
-            ));
-        }
+        self.check_labels(&settings.labels, "sandbox")?;
         if let (Some(ceiling), Some(left), true) =
             (self.max_timeout_seconds, self.time_left(sandbox, now), sandbox.state.is_active())
             && (left.is_zero() || sandbox.lease_end.is_none_or(|end| end.since(now) > left))
@@ -189,8 +184,20 @@ impl Policy {
 
     /// Judges a key's sandboxes together, as a create, wake or restart would leave them.
     pub fn check_fleet(&self, fleet: Fleet) -> Result<(), Refusal> {
-        let stored_mib = fleet.footprint_bytes.div_ceil(1 << 20);
         at_most("max_sandboxes", self.max_sandboxes, "sandboxes at once", Some(fleet.active))?;
+        self.check_footprint(fleet)
+    }
+
+    /// `what` must carry every label that the policy gives a budget.
+    pub fn check_labels(&self, labels: &Labels, what: &str) -> Result<(), Refusal> {
+        let missing = self.budget_per_label_usd.keys().find(|name| !labels.contains_key(*name));
+        missing.map_or(Ok(()), |name| {
+            Err(refusal("budget_per_label_usd", name, &format!("a {what} without the label {name:?}")))
+        })
+    }
+
+    pub fn check_footprint(&self, fleet: Fleet) -> Result<(), Refusal> {
+        let stored_mib = fleet.footprint_bytes.div_ceil(1 << 20);
         at_most("max_stored_mib", self.max_stored_mib.map(u64::from), "MiB of disk in all", Some(stored_mib))
     }
 
@@ -229,7 +236,7 @@ impl Policy {
     }
 
     fn time_left(&self, sandbox: &Sandbox, now: Timestamp) -> Option<Duration> {
-        let left = seconds(self.max_timeout_seconds?).saturating_sub(sandbox.meter.running_time(now));
+        let left = seconds(self.max_timeout_seconds?).saturating_sub(sandbox.time_against_policy(now));
         // A lease starts just before the sandbox runs, so one that ran out leaves a few milliseconds.
         let crumbs = sandbox.state != crate::sandbox::State::Running && left < Duration::from_secs(1);
         Some(if crumbs { Duration::ZERO } else { left })
@@ -241,7 +248,7 @@ fn unless_off(count: u32) -> Option<u32> {
 }
 
 /// An absent `value` is unbounded.
-fn at_most<T: PartialOrd + Display>(
+pub(crate) fn at_most<T: PartialOrd + Display>(
     name: &str,
     ceiling: Option<T>,
     what: &str,

@@ -38,7 +38,7 @@ pub struct RateCard {
 }
 
 /// A cost in fractions of a microdollar.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Exact(u128);
 
 impl Exact {
@@ -46,7 +46,8 @@ impl Exact {
         Self(u128::from(rate.0).saturating_mul(quantity).saturating_mul(parts_per_unit))
     }
 
-    fn plus(self, other: Self) -> Self {
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
 
@@ -115,6 +116,15 @@ impl RateCard {
         Exact::of(self.disk_stored, byte_ms, 1).plus(Exact::of(
             self.disk_reserved,
             reserved_mib_ms,
+            PARTS_PER_MIB_MS,
+        ))
+    }
+
+    /// Keeping a snapshot, a volume or an image that was billed for `byte_ms`.
+    pub fn kept(&self, byte_ms: u128) -> Exact {
+        Exact::of(self.disk_stored, byte_ms, 1).plus(Exact::of(
+            self.disk_reserved,
+            byte_ms >> 20,
             PARTS_PER_MIB_MS,
         ))
     }

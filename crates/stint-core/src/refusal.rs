@@ -28,6 +28,7 @@ macro_rules! codes {
 codes! {
     400 false {
         CursorAhead = "cursor_ahead",
+        DiskShrink = "disk_shrink",
         EnvTooLarge = "env_too_large",
         InvalidArchive = "invalid_archive",
         InvalidEnv = "invalid_env",
@@ -35,6 +36,7 @@ codes! {
         InvalidPath = "invalid_path",
         InvalidRegion = "invalid_region",
         InvalidRequest = "invalid_request",
+        ResizeNeedsRestart = "resize_needs_restart",
         SizeExceeded = "size_exceeded",
     }
     401 false { Unauthorized = "unauthorized", }
@@ -54,7 +56,9 @@ codes! {
         NotFound = "not_found",
         ProcessNotFound = "process_not_found",
         RouteNotFound = "route_not_found",
+        SnapshotNotFound = "snapshot_not_found",
         TransferNotFound = "transfer_not_found",
+        VolumeNotFound = "volume_not_found",
     }
     405 false { MethodNotAllowed = "method_not_allowed", }
     408 true { RequestTimeout = "request_timeout", }
@@ -64,6 +68,8 @@ codes! {
         Conflict = "conflict",
         DirectoryNotEmpty = "directory_not_empty",
         FileTraceUnavailable = "file_trace_unavailable",
+        ForkFailed = "fork_failed",
+        InsufficientStorage = "insufficient_storage",
         InvalidState = "invalid_state",
         IsADirectory = "is_a_directory",
         KeptQuotaExceeded = "quota_exceeded",
@@ -78,13 +84,17 @@ codes! {
         OffsetMismatch = "offset_mismatch",
         OperationConflict = "operation_conflict",
         OperationOutcomeUnknown = "operation_outcome_unknown",
+        ResizeNeedsDisk = "resize_needs_disk",
         RestartUnavailable = "restart_unavailable",
         SandboxPaused = "sandbox_paused",
         SandboxStopped = "sandbox_stopped",
+        SizeUnchanged = "size_unchanged",
+        StateCorrupt = "state_corrupt",
         StdinClosed = "stdin_closed",
         TimeLimitTooShort = "time_limit_too_short",
         UnsupportedOperation = "unsupported_operation",
         UploadIncomplete = "upload_incomplete",
+        VolumeAttached = "volume_attached",
     }
     409 true { OperationPending = "operation_pending", }
     413 false { BodyTooLarge = "body_too_large", }

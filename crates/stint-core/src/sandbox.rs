@@ -8,9 +8,11 @@ use utoipa::ToSchema;
 
 use crate::meter::Meter;
 use crate::price::RateCard;
+use crate::saving::Saving;
 use crate::secret::Binding;
 use crate::settings::{Settings, Size};
-use crate::{AccountId, Code, KeyId, Refusal, SandboxId, Timestamp};
+use crate::volume::Mount;
+use crate::{AccountId, Code, KeyId, Refusal, SandboxId, StoredId, Timestamp};
 
 pub const REGION: &str = "local";
 
@@ -62,6 +64,8 @@ pub enum StopReason {
     /// It was writing while the host's disk was nearly full.
     DiskPressure,
     StartupFailed,
+    /// Its saved memory could not be restored.
+    RestoreFailed,
     HostStopped,
     AuthorityRevoked,
 }
@@ -111,6 +115,16 @@ pub struct Sandbox {
     /// Counts boots from 1.
     pub boot: u32,
     pub has_disk: bool,
+    /// The snapshot that its first boot starts from.
+    #[serde(default)]
+    pub from: Option<StoredId>,
+    /// The running time that its processes had before they were copied into it.
+    #[serde(default)]
+    pub inherited_ms: u64,
+    #[serde(default)]
+    pub volumes: Vec<Mount>,
+    #[serde(default)]
+    pub saving: Saving,
     /// Whether any request has reached the guest.
     pub used: bool,
     pub created_at: Timestamp,

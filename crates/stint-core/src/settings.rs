@@ -247,10 +247,7 @@ impl Settings {
         if let Some(name) = &self.name {
             check_name("name", name)?;
         }
-        if self.labels.len() > MAX_LABELS {
-            return Err(Refusal::invalid("labels", format!("may have at most {MAX_LABELS} entries")));
-        }
-        self.labels.iter().try_for_each(|(name, value)| check_label(name, value))?;
+        check_labels(&self.labels)?;
         check_env(&self.env)?;
         let bytes: usize = self.env.iter().map(|(name, value)| name.len() + value.len()).sum();
         if self.env.len() > MAX_ENV_VARIABLES || bytes > MAX_ENV_BYTES {
@@ -285,6 +282,13 @@ pub fn check_name(field: &str, name: &str) -> Result<(), Refusal> {
         return Err(Refusal::invalid(field, problem));
     }
     Ok(())
+}
+
+pub fn check_labels(labels: &Labels) -> Result<(), Refusal> {
+    if labels.len() > MAX_LABELS {
+        return Err(Refusal::invalid("labels", format!("may have at most {MAX_LABELS} entries")));
+    }
+    labels.iter().try_for_each(|(name, value)| check_label(name, value))
 }
 
 pub fn check_label(name: &str, value: &str) -> Result<(), Refusal> {

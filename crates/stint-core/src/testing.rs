@@ -39,9 +39,8 @@ pub fn books(limit: Option<u64>) -> Books {
     }
 }
 
-/// A sandbox that became ready at [`T0`], with no hold yet.
-pub fn running(patch: Patch, policy: &Policy) -> Sandbox {
-    let key = Key {
+pub fn key(policy: &Policy) -> Key {
+    Key {
         id: Uuid::nil().into(),
         account: Uuid::nil().into(),
         name: "agent".to_owned(),
@@ -50,7 +49,11 @@ pub fn running(patch: Patch, policy: &Policy) -> Sandbox {
         policy: Some(policy.clone()),
         created_at: T0,
         revoked: None,
-    };
+    }
+}
+
+/// A sandbox that became ready at [`T0`], with no hold yet.
+pub fn running(patch: Patch, policy: &Policy) -> Sandbox {
     let blueprint = Blueprint {
         boundary: "container".to_owned(),
         image: "base".to_owned(),
@@ -58,7 +61,7 @@ pub fn running(patch: Patch, policy: &Policy) -> Sandbox {
         settings: Settings::defaults(policy).patched(patch, 60).unwrap(),
         rates: RateCard::active(),
     };
-    let mut sandbox = Sandbox::create(Uuid::nil().into(), &key, blueprint, T0).unwrap();
+    let mut sandbox = Sandbox::create(Uuid::nil().into(), &key(policy), blueprint, T0).unwrap();
     sandbox.finish_run(T0);
     sandbox
 }

@@ -2,10 +2,9 @@
 
 use stint_core::budget::{Budget, BudgetSource};
 use stint_core::funding::{Purse, PurseKind};
-use stint_core::sandbox::Sandbox;
-use stint_core::{AccountId, BudgetId, KeyId, Micros};
+use stint_core::{AccountId, BudgetId, KeyId, Micros, SandboxId};
 
-use crate::ledger::purse;
+use crate::ledger::{Pays, purse};
 use crate::sql::{Query, Result, Row, Value, record};
 use crate::{Page, Tx, values};
 
@@ -75,7 +74,7 @@ impl Tx<'_> {
         self.page(query, limit, with_purse)
     }
 
-    /// Makes a budget that starts with every sandbox now carrying its label, deleted ones too.
+    /// Makes a budget that starts with everything now carrying its label, deleted ones too.
     pub fn insert_budget(&self, budget: &Budget, limit: Micros) -> Result<()> {
         let scope = BudgetScope { account: budget.account, key: budget.key, source: budget.source }.id();
         let (label, value) = (budget.label.as_str(), budget.value.as_str());
@@ -95,14 +94,17 @@ impl Tx<'_> {
         self.execute(
             "INSERT INTO budget_members (sandbox_id, budget_id)
              SELECT s.id, $1 FROM labels l JOIN sandboxes s ON s.id = l.sandbox_id
+             WHERE l.name = $2 AND l.value = $3 AND $4 IN (s.account_id, s.key_id)
+             UNION ALL SELECT s.id, $1 FROM labels l JOIN stored s ON s.id = l.sandbox_id
              WHERE l.name = $2 AND l.value = $3 AND $4 IN (s.account_id, s.key_id)",
             values![budget.id, label, value, scope],
         )?;
         self.execute(
             "INSERT INTO purses (id, limit_micros, spent, held, holders, renewal_reserve)
-             SELECT $1, $2, COALESCE(SUM(charged), 0), COALESCE(SUM(held), 0), COUNT(renewal_reserve),
-                    COALESCE(SUM(renewal_reserve), 0)
-             FROM budget_members m JOIN sandboxes s ON s.id = m.sandbox_id WHERE m.budget_id = $1",
+             SELECT $1, $2, COALESCE(SUM(COALESCE(s.charged, t.charged)), 0), COALESCE(SUM(held), 0),
+                    COUNT(renewal_reserve), COALESCE(SUM(renewal_reserve), 0)
+             FROM budget_members m LEFT JOIN sandboxes s ON s.id = m.sandbox_id
+             LEFT JOIN stored t ON t.id = m.sandbox_id WHERE m.budget_id = $1",
             values![budget.id, limit],
         )?;
         self.review_if_overcommitted(budget.id)
@@ -114,24 +116,33 @@ impl Tx<'_> {
         self.execute("DELETE FROM budgets WHERE id = $1", values![id])
     }
 
-    /// Puts a saved sandbox, with all that it has cost and holds, into each budget on its labels that it
+    /// Puts something new, which has cost and holds nothing yet, into every budget of a sandbox.
+    pub fn inherit_budgets(&self, source: SandboxId, heir: &impl Pays) -> Result<()> {
+        self.execute(
+            "INSERT INTO budget_members (sandbox_id, budget_id)
+             SELECT $2, budget_id FROM budget_members WHERE sandbox_id = $1",
+            values![source, heir.payer().id],
+        )
+    }
+
+    /// Puts something saved, with all that it has cost and holds, into each budget on its labels that it
     /// is not yet in, and returns those.
-    pub fn join_budgets(&self, sandbox: &Sandbox) -> Result<Vec<BudgetId>> {
+    pub fn join_budgets(&self, payer: &impl Pays) -> Result<Vec<BudgetId>> {
+        let payer = payer.payer();
         let joined: Vec<BudgetId> = self.all(
             "INSERT INTO budget_members (sandbox_id, budget_id)
              SELECT l.sandbox_id, b.id FROM labels l CROSS JOIN budgets b
              WHERE l.sandbox_id = $1 AND b.scope_id IN ($2, $3) AND b.label = l.name AND b.value = l.value
              ON CONFLICT DO NOTHING RETURNING budget_id",
-            values![sandbox.id, sandbox.account, sandbox.key],
+            values![payer.id, payer.account, payer.key],
             |row| row.get(0),
         )?;
+        let reserve = payer.renewal_reserve;
         for budget in &joined {
             self.execute(
-                "UPDATE purses SET spent = spent + s.charged, held = purses.held + s.held,
-                        holders = holders + CASE WHEN s.renewal_reserve IS NULL THEN 0 ELSE 1 END,
-                        renewal_reserve = purses.renewal_reserve + COALESCE(s.renewal_reserve, 0)
-                 FROM sandboxes s WHERE purses.id = $1 AND s.id = $2",
-                values![*budget, sandbox.id],
+                "UPDATE purses SET spent = spent + $2, held = held + $3, holders = holders + $4,
+                                   renewal_reserve = renewal_reserve + $5 WHERE id = $1",
+                values![*budget, payer.charged, payer.held, reserve.is_some(), reserve.unwrap_or_default()],
             )?;
             self.review_if_overcommitted(*budget)?;
         }

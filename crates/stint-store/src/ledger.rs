@@ -1,8 +1,9 @@
 //! Purses, and the append-only ledger that explains them.
 
 use stint_core::budget::Budget;
-use stint_core::funding::{Books, Purse, PurseKind};
+use stint_core::funding::{Books, Purse, PurseKind, shortest_hold};
 use stint_core::sandbox::Sandbox;
+use stint_core::stored::Stored;
 use stint_core::time::DAY;
 use stint_core::{AccountId, KeyId, Micros, Timestamp};
 
@@ -23,23 +24,62 @@ pub(crate) fn purse(row: &Row, kind: PurseKind) -> Result<Purse> {
     })
 }
 
+/// What draws on purses: a sandbox, or something stored.
+pub struct Payer {
+    pub(crate) id: Value,
+    pub(crate) account: AccountId,
+    pub(crate) key: KeyId,
+    pub(crate) charged: Micros,
+    pub(crate) held: Micros,
+    /// Present while it has a hold.
+    pub(crate) renewal_reserve: Option<Micros>,
+}
+
+pub trait Pays {
+    fn payer(&self) -> Payer;
+}
+
+impl Pays for Sandbox {
+    fn payer(&self) -> Payer {
+        let (charged, held) = (self.meter.charged(), self.meter.held());
+        let renewal_reserve = self.meter.hold.map(|_| shortest_hold(self));
+        Payer { id: self.id.into(), account: self.account, key: self.key, charged, held, renewal_reserve }
+    }
+}
+
+impl Pays for Stored {
+    fn payer(&self) -> Payer {
+        let (charged, held) = (self.tally.charged, Micros::ZERO);
+        Payer {
+            id: self.id.into(),
+            account: self.account,
+            key: self.key,
+            charged,
+            held,
+            renewal_reserve: None,
+        }
+    }
+}
+
 /// Each check is a description and a query for the ids that fail it.
 const BALANCE_CHECKS: &[(&str, &str)] = &[
     (
-        "a sandbox's charge differs from its ledger lines",
-        "SELECT s.id FROM sandboxes s
+        "a charge differs from its ledger lines",
+        "SELECT s.id FROM (SELECT id, charged FROM sandboxes UNION ALL SELECT id, charged FROM stored) s
          LEFT JOIN (SELECT resource_id, SUM(charged) AS total FROM ledger GROUP BY resource_id) l ON l.resource_id = s.id
          WHERE s.charged <> COALESCE(l.total, 0)",
     ),
     (
-        "a purse differs from the sandboxes that draw on it",
-        "SELECT p.id FROM purses p LEFT JOIN (
+        "a purse differs from what draws on it",
+        "WITH payers AS (SELECT id, account_id, key_id, charged, held, renewal_reserve FROM sandboxes
+                         UNION ALL SELECT id, account_id, key_id, charged, 0, NULL FROM stored)
+         SELECT p.id FROM purses p LEFT JOIN (
              SELECT purse_id, SUM(charged) AS spent, SUM(held) AS held, COUNT(renewal_reserve) AS holders,
                     SUM(renewal_reserve) AS reserve
-             FROM (SELECT id AS sandbox_id, account_id AS purse_id FROM sandboxes
-                   UNION ALL SELECT id, key_id FROM sandboxes
+             FROM (SELECT id AS sandbox_id, account_id AS purse_id FROM payers
+                   UNION ALL SELECT id, key_id FROM payers
                    UNION ALL SELECT sandbox_id, budget_id FROM budget_members) m
-             JOIN sandboxes s ON s.id = m.sandbox_id GROUP BY purse_id) t ON t.purse_id = p.id
+             JOIN payers s ON s.id = m.sandbox_id GROUP BY purse_id) t ON t.purse_id = p.id
          WHERE p.spent <> COALESCE(t.spent, 0) OR p.held <> COALESCE(t.held, 0)
             OR p.holders <> COALESCE(t.holders, 0) OR p.renewal_reserve <> COALESCE(t.reserve, 0)",
     ),
@@ -60,14 +100,23 @@ const BALANCE_CHECKS: &[(&str, &str)] = &[
         "SELECT p.id FROM purses p JOIN accounts a ON a.id = p.id WHERE p.spent > p.limit_micros",
     ),
     (
-        "a count of sandboxes is off",
-        "SELECT f.owner_id FROM fleets f LEFT JOIN (
-             SELECT owner_id, SUM(active) AS active, COUNT(*) AS kept, SUM(footprint_bytes) AS footprint
-             FROM (SELECT account_id AS owner_id, active, footprint_bytes FROM sandboxes WHERE gone = 0
-                   UNION ALL SELECT key_id, active, footprint_bytes FROM sandboxes WHERE gone = 0) s
+        "a count of what is kept is off",
+        "WITH things AS (
+             SELECT account_id, key_id, active, 1 AS kept, 0 AS stored, footprint_bytes FROM sandboxes WHERE gone = 0
+             UNION ALL SELECT account_id, key_id, 0, 0, 1, footprint_bytes FROM stored WHERE gone = 0 AND interim = 0)
+         SELECT f.owner_id FROM fleets f LEFT JOIN (
+             SELECT owner_id, SUM(active) AS active, SUM(kept) AS kept, SUM(stored) AS stored,
+                    SUM(footprint_bytes) AS footprint
+             FROM (SELECT account_id AS owner_id, active, kept, stored, footprint_bytes FROM things
+                   UNION ALL SELECT key_id, active, kept, stored, footprint_bytes FROM things) s
              GROUP BY owner_id) t ON t.owner_id = f.owner_id
          WHERE f.active <> COALESCE(t.active, 0) OR f.kept <> COALESCE(t.kept, 0)
-            OR f.footprint_bytes <> COALESCE(t.footprint, 0)",
+            OR f.stored <> COALESCE(t.stored, 0) OR f.footprint_bytes <> COALESCE(t.footprint, 0)",
+    ),
+    (
+        "a volume is held by a stopped sandbox, or is gone while held",
+        "SELECT volume_id FROM volume_holders JOIN sandboxes s ON s.id = sandbox_id JOIN stored v ON v.id = volume_id
+         WHERE s.state = 'stopped' OR v.gone = 1",
     ),
 ];
 
@@ -120,20 +169,22 @@ impl Tx<'_> {
         )
     }
 
-    /// Every purse that a sandbox draws on.
-    pub fn books(&self, sandbox: &Sandbox, now: Timestamp) -> Result<Books> {
-        let mut purses = vec![self.daily(sandbox.key, now)?, self.credit(sandbox.account)?];
+    /// Every purse that it draws on.
+    pub fn books(&self, payer: &impl Pays, now: Timestamp) -> Result<Books> {
+        let payer = payer.payer();
+        let mut purses = vec![self.daily(payer.key, now)?, self.credit(payer.account)?];
         purses.extend(self.all(
             "SELECT p.id, limit_micros, spent, held, holders, renewal_reserve, b.record
              FROM budget_members m JOIN purses p ON p.id = m.budget_id JOIN budgets b ON b.id = m.budget_id
              WHERE m.sandbox_id = $1 ORDER BY b.seq",
-            values![sandbox.id],
+            values![payer.id],
             |row| purse(row, PurseKind::Budget(row.record::<Budget>(6)?.selector())),
         )?);
-        Ok(Books { purses, outbound: self.outbound(sandbox.account, now)?, charges: Vec::new() })
+        Ok(Books { purses, outbound: self.outbound(payer.account, now)?, charges: Vec::new() })
     }
 
-    pub fn save_books(&self, sandbox: &Sandbox, books: &Books, now: Timestamp) -> Result<()> {
+    pub fn save_books(&self, payer: &impl Pays, books: &Books, now: Timestamp) -> Result<()> {
+        let payer = payer.payer();
         let charged: Micros = books.charges.iter().map(|charge| charge.amount.charged).sum();
         let mut key_total = Micros::ZERO;
         for purse in &books.purses {
@@ -155,9 +206,9 @@ impl Tx<'_> {
                          $2, $3, $4, $5, $6, $7, $8, $9, $10)",
                 values![
                     now,
-                    sandbox.account,
-                    sandbox.key,
-                    sandbox.id,
+                    payer.account,
+                    payer.key,
+                    payer.id.clone(),
                     charge.product.name(),
                     charge.amount.charged,
                     charge.amount.written_off,

@@ -19,6 +19,7 @@ mod receipts;
 mod sandboxes;
 pub mod sql;
 pub mod sqlite;
+mod stored;
 mod usage;
 
 use std::path::Path;
@@ -28,10 +29,11 @@ pub use budgets::BudgetScope;
 pub use credit::Grant;
 pub use events::{Audience, LogFilter};
 pub use migrate::{Dialect, migrate};
-pub use receipts::{Outcome, Receipt};
+pub use receipts::{ForkOutcome, Outcome, Receipt};
 pub use sandboxes::Filter;
 pub use sql::{Page, Tx};
 use stint_core::{Code, Refusal};
+pub use stored::{StoredFilter, StoredTotal};
 pub use usage::{Grouping, LedgerLine, UsageGroup, UsageScope};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -63,6 +65,16 @@ pub trait Engine: Send + Sync {
     async fn write(&self, job: Job) -> Result<(), StoreError>;
     /// Runs a job on one consistent view of committed state.
     async fn read(&self, job: Job) -> Result<(), StoreError>;
+
+    /// A write that may wait a little, to share another's commit.
+    async fn write_unhurried(&self, job: Job) -> Result<(), StoreError> {
+        self.write(job).await
+    }
+
+    /// A read of a few rows by their keys.
+    async fn look_up(&self, job: Job) -> Result<(), StoreError> {
+        self.read(job).await
+    }
 }
 
 #[derive(Clone)]
@@ -84,6 +96,22 @@ impl Store {
         work: impl FnOnce(&Tx<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         with_result(work, |job| self.0.write(job)).await
+    }
+
+    /// For a write that no reply waits for.
+    pub async fn write_unhurried(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<(), Refusal> + Send + 'static,
+    ) -> Result<(), Refusal> {
+        with_result(work, |job| self.0.write_unhurried(job)).await
+    }
+
+    /// For a read of a few rows by their keys, and no more: it may run on the caller's thread.
+    pub async fn look_up<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        with_result(work, |job| self.0.look_up(job)).await
     }
 
     pub async fn read<T: Send + 'static>(

@@ -10,6 +10,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0003_webhooks.sql"),
     include_str!("../migrations/0004_network.sql"),
     include_str!("../migrations/0005_previews.sql"),
+    include_str!("../migrations/0006_stored.sql"),
 ];
 
 #[derive(Debug, Clone, Copy)]

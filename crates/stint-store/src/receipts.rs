@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stint_core::time::DAY;
 use stint_core::webhook::Webhook;
-use stint_core::{KeyId, SandboxId, Timestamp};
+use stint_core::{KeyId, SandboxId, StoredId, Timestamp};
 
 use crate::sql::{Result, record};
 use crate::{Tx, values};
@@ -28,6 +28,11 @@ pub enum Outcome {
         id: SandboxId,
         reused: bool,
     },
+    /// A snapshot or a volume was made, and replays as it is now.
+    Stored {
+        id: StoredId,
+    },
+    Fork(ForkOutcome),
     Reply {
         status: u16,
         body: String,
@@ -36,6 +41,16 @@ pub enum Outcome {
     WebhookSecret(Box<Webhook>),
     /// It succeeded, with a reply too large to keep.
     TooLarge,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForkOutcome {
+    /// The copies that started.
+    pub sandboxes: Vec<SandboxId>,
+    /// Present if it was kept.
+    pub snapshot: Option<StoredId>,
+    /// Why the first of the others did not start.
+    pub failure: Option<String>,
 }
 
 impl Tx<'_> {

@@ -3,6 +3,7 @@
 use stint_core::funding::shortest_hold;
 use stint_core::policy::Fleet;
 use stint_core::sandbox::{Sandbox, State};
+use stint_core::settings::Labels;
 use stint_core::{AccountId, KeyId, SandboxId, Timestamp};
 
 use crate::sql::{Query, Result, Value, record};
@@ -78,20 +79,21 @@ impl Tx<'_> {
                 sandbox.key,
             ],
         )?;
-        self.save_labels(before, sandbox)?;
+        self.save_labels(sandbox.id.into(), before.map(|it| &it.settings.labels), &sandbox.settings.labels)?;
+        self.save_volume_holds(before, sandbox)?;
         self.recount(before, sandbox)
     }
 
-    fn save_labels(&self, before: Option<&Sandbox>, sandbox: &Sandbox) -> Result<()> {
+    pub(crate) fn save_labels(&self, id: Value, before: Option<&Labels>, labels: &Labels) -> Result<()> {
         match before {
-            Some(before) if before.settings.labels == sandbox.settings.labels => return Ok(()),
-            Some(_) => self.execute("DELETE FROM labels WHERE sandbox_id = $1", values![sandbox.id])?,
+            Some(before) if before == labels => return Ok(()),
+            Some(_) => self.execute("DELETE FROM labels WHERE sandbox_id = $1", values![id.clone()])?,
             None => {}
         }
-        sandbox.settings.labels.iter().try_for_each(|(name, value)| {
+        labels.iter().try_for_each(|(name, value)| {
             self.execute(
                 "INSERT INTO labels (sandbox_id, name, value) VALUES ($1, $2, $3)",
-                values![sandbox.id, name.as_str(), value.as_str()],
+                values![id.clone(), name.as_str(), value.as_str()],
             )
         })
     }
@@ -114,9 +116,16 @@ impl Tx<'_> {
     /// What the sandboxes of an account or a key take together.
     pub fn fleet(&self, owner: impl Into<Value>) -> Result<Fleet> {
         self.one(
-            "SELECT active, kept, footprint_bytes FROM fleets WHERE owner_id = $1",
+            "SELECT active, kept, footprint_bytes, stored FROM fleets WHERE owner_id = $1",
             values![owner.into()],
-            |row| Ok(Fleet { active: row.get(0)?, kept: row.get(1)?, footprint_bytes: row.get(2)? }),
+            |row| {
+                Ok(Fleet {
+                    active: row.get(0)?,
+                    kept: row.get(1)?,
+                    footprint_bytes: row.get(2)?,
+                    stored: row.get(3)?,
+                })
+            },
         )
     }
 
@@ -155,13 +164,19 @@ impl Tx<'_> {
         self.page(query, filter.limit, |row| row.record(1))
     }
 
-    /// Asks the server to look again at the sandboxes of an account, a key or a budget.
+    /// Asks the server to look again at the sandboxes of an account, a key or a budget, and at all that
+    /// a key has stored.
     pub fn request_review(&self, purse: impl Into<Value>) -> Result<()> {
+        let purse = purse.into();
+        self.execute(
+            "UPDATE stored SET due_at = 0 WHERE key_id = $1 AND interim = 0 AND gone = 0",
+            values![purse.clone()],
+        )?;
         self.execute(
             "INSERT INTO reviews (sandbox_id)
              SELECT id FROM sandboxes WHERE gone = 0 AND (account_id = $1 OR key_id = $1
                  OR EXISTS (SELECT 1 FROM budget_members WHERE sandbox_id = sandboxes.id AND budget_id = $1))",
-            values![purse.into()],
+            values![purse],
         )
     }
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stint_core::{AccountId, BudgetId, EventId, KeyId, Micros, SandboxId, Timestamp};
+use stint_core::{AccountId, BudgetId, EventId, KeyId, Micros, SandboxId, StoredId, Timestamp};
 
 use crate::StoreError;
 
@@ -197,4 +197,4 @@ macro_rules! stored_as_text {
     )*};
 }
 
-stored_as_text!(String, AccountId, BudgetId, EventId, KeyId, SandboxId);
+stored_as_text!(String, AccountId, BudgetId, EventId, KeyId, SandboxId, StoredId);

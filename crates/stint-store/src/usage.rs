@@ -5,6 +5,7 @@ use std::str::FromStr;
 use stint_core::key::Key;
 use stint_core::meter::{Reading, Tally};
 use stint_core::sandbox::Sandbox;
+use stint_core::stored::Stored;
 use stint_core::{AccountId, KeyId, Refusal, Timestamp};
 
 use crate::sql::{Query, Result, Row, Value};
@@ -82,6 +83,7 @@ pub struct LedgerLine {
     pub amount: Tally,
     pub used: Reading,
     pub sandbox: Option<Sandbox>,
+    pub stored: Option<Stored>,
 }
 
 fn amount_and_use(row: &Row, first: usize) -> Result<(Tally, Reading)> {
@@ -107,8 +109,9 @@ impl Tx<'_> {
     ) -> Result<Page<LedgerLine>> {
         let mut query = Query::new(
             "SELECT l.seq, l.at, k.record, resource_id, product, l.charged, written_off, running_ms, cpu_us,
-                    s.record
-             FROM ledger l JOIN keys k ON k.id = l.key_id LEFT JOIN sandboxes s ON s.id = resource_id",
+                    s.record, t.record
+             FROM ledger l JOIN keys k ON k.id = l.key_id LEFT JOIN sandboxes s ON s.id = resource_id
+             LEFT JOIN stored t ON t.id = resource_id",
             &[],
         );
         scope.restrict(&mut query);
@@ -125,6 +128,7 @@ impl Tx<'_> {
                 amount,
                 used,
                 sandbox: (row.0.get(9) != Some(&Value::Null)).then(|| row.record(9)).transpose()?,
+                stored: (row.0.get(10) != Some(&Value::Null)).then(|| row.record(10)).transpose()?,
             })
         })
     }

@@ -19,11 +19,15 @@ use stint_core::price::RateCard;
 use stint_core::sandbox::{Sandbox, State};
 use stint_core::secret::Secret;
 use stint_core::settings::{Settings, SizeRequest};
+use stint_core::snapshot::{Mode, Snapshot};
+use stint_core::stored::{Bytes, Content, Kind, NewStored, Stored};
 use stint_core::time::{DAY, MINUTE};
+use stint_core::volume::{Mount, MountMode};
 use stint_core::webhook::{DeliveryState, Endpoint, Health, Webhook};
 use stint_core::{Code, Micros, Refusal, Timestamp};
 use stint_store::{
-    BudgetScope, Dialect, Filter, Grouping, LogFilter, Outcome, Receipt, Store, Tx, UsageScope, migrate,
+    BudgetScope, Dialect, Filter, Grouping, LogFilter, Outcome, Receipt, Store, StoredFilter, Tx, UsageScope,
+    migrate,
 };
 use uuid::Uuid;
 
@@ -34,8 +38,19 @@ const LATER: Timestamp = Timestamp(T0.0 + 60_000);
 const MUCH_LATER: Timestamp = Timestamp(T0.0 + 100 * 86_400_000);
 
 /// Each is a transaction, and builds on those before it.
-const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] =
-    &[accounts, sandboxes_and_budgets, lists, money, loads, receipts, events, outbox, previews, network];
+const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] = &[
+    accounts,
+    sandboxes_and_budgets,
+    lists,
+    money,
+    loads,
+    receipts,
+    events,
+    outbox,
+    previews,
+    network,
+    stored,
+];
 
 type Seen = Vec<String>;
 
@@ -375,4 +390,50 @@ fn network(tx: &Tx<'_>, seen: &mut Seen) {
         tx.delete_secret(&secret),
         tx.secret(key, "TOKEN"),
     );
+}
+
+/// Makes something, keeps it for a day, and returns it.
+fn keep(tx: &Tx<'_>, seen: &mut Seen, number: u128, content: Content) -> Stored {
+    let (name, labels) = (Some("kept".to_owned()), [("task".to_owned(), "kept".to_owned())].into());
+    let new = NewStored { content, name, labels, retention_days: Some(2), expected_bytes: 1 << 20 };
+    let made = Stored::create(id(number), &key(), new, RateCard::active(), T0).unwrap();
+    note!(seen: tx.save_stored(None, &made, T0), tx.inherit_budgets(id(10), &made), tx.join_budgets(&made));
+    let (mut stored, mut books) = (made.clone(), tx.books(&made, T0).unwrap());
+    stored.finish_making(made.id.to_string(), Bytes { metered: 5 << 30, ..Bytes::default() }, T0);
+    books.purses.iter_mut().for_each(|purse| purse.limit = None);
+    books.settle_stored(&mut stored, false, T0 + DAY);
+    assert!(stored.tally.charged > Micros::ZERO);
+    note!(seen: tx.save_stored(Some(&made), &stored, T0 + DAY), tx.save_books(&stored, &books, T0 + DAY));
+    stored
+}
+
+fn stored(tx: &Tx<'_>, seen: &mut Seen) {
+    let (account, key, source) = (account().id, key().id, tx.sandbox(id(10)).unwrap().unwrap());
+    let captured = Snapshot::of(&source, Mode::Memory, LATER).unwrap();
+    let snapshot = keep(tx, seen, 70, Content::Snapshot(Box::new(captured)));
+    let volume = keep(tx, seen, 71, Content::Volume { size_mib: 64 });
+    let volumes = vec![Mount { volume: volume.id, path: "/data".to_owned(), mode: MountMode::Rw }];
+    let (label, value) = ("task".to_owned(), "kept".to_owned());
+    let late =
+        Budget { id: id(72), account, source: BudgetSource::Person, key: None, label, value, created_at: T0 };
+    let (state, name) = (Some("ready".to_owned()), snapshot.name.clone());
+    let narrow = StoredFilter { state, name, source: Some(source.id), cursor: Some(0), limit: 1 };
+    note!(seen:
+        tx.save_sandbox(Some(&source), &Sandbox { volumes, ..source.clone() }),
+        tx.insert_budget(&late, Micros(1)),
+        tx.stored(snapshot.id),
+        tx.stored_on_host(Kind::Volume, &volume.id.to_string()),
+        tx.list_stored(Kind::Volume, account, None, &StoredFilter { limit: 5, ..StoredFilter::default() }),
+        tx.newest_stored(key, 1),
+        tx.ledger_lines(UsageScope { since: Some(T0 + DAY), ..UsageScope::default() }, None, 5),
+    );
+    assert_eq!(
+        tx.list_stored(Kind::Snapshot, account, Some(key), &narrow).unwrap().items,
+        [snapshot.clone()]
+    );
+    assert_eq!(tx.volume_holders(volume.id).unwrap().len(), 1);
+    assert!(tx.has_snapshot_over("base").unwrap() && !tx.has_snapshot_over("other").unwrap());
+    assert_eq!(tx.stored_due(T0 + DAY, 5).unwrap(), []);
+    assert_eq!(tx.stored_due(MUCH_LATER, 5).unwrap(), [snapshot.id, volume.id]);
+    assert_eq!(tx.imbalances().unwrap(), Vec::<String>::new());
 }

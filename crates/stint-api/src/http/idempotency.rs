@@ -27,6 +27,8 @@ use super::error::{Result, internal};
 use super::openapi::{Describe, Draft};
 use crate::Api;
 use crate::routes::sandbox_object::SandboxObject;
+use crate::routes::snapshots::Forked;
+use crate::routes::stored;
 use crate::routes::webhook_objects::WebhookWithSecret;
 
 const MAX_KEY_BYTES: usize = 128;
@@ -88,16 +90,14 @@ pub async fn write(
     let recoverable = response.extensions().get::<Recoverable>().is_some();
     let (response, stored) = storable(response).await?;
     receipt.outcome = stored;
-    let keep_pending = recoverable && receipt.outcome == Outcome::TooLarge;
-    let save = async move {
-        // The work is done, so the caller gets its reply even if this fails. The store logs why.
+    // The work is done, so the caller gets its reply even if saving fails. The store logs why.
+    if !recoverable {
         let _ = control.save_receipt(receipt).await;
-        drop(turn);
-    };
-    match (recoverable, keep_pending) {
-        (_, true) => {}
-        (true, _) => drop(tokio::spawn(save)),
-        (false, _) => save.await,
+    } else if receipt.outcome != Outcome::TooLarge {
+        tokio::spawn(async move {
+            let _ = control.store().write_unhurried(move |tx| Ok(tx.save_receipt(&receipt)?)).await;
+            drop(turn);
+        });
     }
     Ok(response)
 }
@@ -145,6 +145,8 @@ async fn replay(
             let sandbox = SandboxObject::from(control.recall(caller, *id).await?);
             SandboxObject { reused: *reused, replayed: true, ..sandbox }.into_response()
         }
+        Outcome::Stored { id } => stored::replay(control, caller, *id).await?,
+        Outcome::Fork(outcome) => Forked::new(control, caller, outcome, true).await?.into_response(),
         Outcome::WebhookSecret(webhook) => {
             WebhookWithSecret::new(webhooks, (**webhook).clone(), true)?.into_response()
         }

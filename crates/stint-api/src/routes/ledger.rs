@@ -82,9 +82,9 @@ struct UsageLine {
 
 impl From<LedgerLine> for UsageLine {
     fn from(line: LedgerLine) -> Self {
-        let r#final = line.sandbox.as_ref().is_some_and(|sandbox| sandbox.is_gone());
-        let (name, labels) =
-            line.sandbox.map(|it| (it.settings.name, it.settings.labels)).unwrap_or_default();
+        let sandbox = line.sandbox.map(|it| (it.is_gone(), it.settings.name, it.settings.labels));
+        let stored = line.stored.map(|it| (it.is_gone(), it.name, it.labels));
+        let (r#final, name, labels) = sandbox.or(stored).unwrap_or_default();
         Self {
             id: line.seq.to_string(),
             settled_at: Time(line.at),

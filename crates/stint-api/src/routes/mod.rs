@@ -23,11 +23,14 @@ pub mod sandbox_object;
 mod sandboxes;
 mod secrets;
 mod service;
+pub mod snapshots;
+pub mod stored;
 mod terminal;
 mod tunnel;
 pub mod unoffered;
 mod uploads;
 mod usage;
+mod volumes;
 pub mod webhook_objects;
 mod webhooks;
 
@@ -54,11 +57,13 @@ pub fn all() -> Routes {
     sandboxes::add(&mut routes);
     secrets::add(&mut routes);
     service::add(&mut routes);
+    snapshots::add(&mut routes);
     terminal::add(&mut routes);
     tunnel::add(&mut routes);
     unoffered::add(&mut routes);
     uploads::add(&mut routes);
     usage::add(&mut routes);
+    volumes::add(&mut routes);
     webhooks::add(&mut routes);
     routes
 }

@@ -9,11 +9,14 @@ use stint_core::sandbox::REGION;
 use stint_core::settings::{
     CpuMode, IdleMode, OnIdle, OnLeaseEnd, Patch, RETENTION_DAYS, SizeRequest, User, within,
 };
+use stint_core::stored::Kind;
 use stint_core::{Code, Micros, Refusal};
 use utoipa::ToSchema;
 
 use super::network::NetworkRules;
+use super::stored;
 use super::unoffered::not_offered;
+use super::volumes::VolumeMount;
 use crate::http::error::Result;
 use crate::http::extract::nullable;
 
@@ -134,12 +137,12 @@ with_settings! {
         network: Option<NetworkRules>,
         /// The names of the only secrets that it gets. Default: all that apply.
         secrets: Option<Vec<String>>,
-        /// Not offered.
-        snapshot: Option<Value>,
+        /// The id of a snapshot to start from, whose size, labels, env, user and network rules are the defaults.
+        snapshot: Option<String>,
         /// Not offered.
         spread_from: Option<Value>,
-        /// Not offered.
-        volumes: Option<Value>,
+        /// Up to 8.
+        volumes: Option<Vec<VolumeMount>>,
     }
 }
 
@@ -147,19 +150,19 @@ impl TryFrom<CreateSandbox> for NewSandbox {
     type Error = Refusal;
 
     fn try_from(mut fields: CreateSandbox) -> Result<Self> {
-        refuse_if_given("snapshot", fields.snapshot.as_ref())?;
+        if fields.snapshot.is_some() && fields.image.is_some() {
+            return Err(Refusal::invalid("image", "cannot be given with a snapshot, which has its own"));
+        }
+        let snapshot = fields.snapshot.take().map(|id| stored::parse_id(Kind::Snapshot, &id)).transpose()?;
         refuse_if_given("spreadFrom", fields.spread_from.as_ref())?;
-        refuse_if_given("volumes", fields.volumes.as_ref())?;
+        let volumes =
+            fields.volumes.take().into_iter().flatten().map(TryInto::try_into).collect::<Result<_>>()?;
         if fields.image.as_deref().is_some_and(|image| !BASE_IMAGE_NAMES.contains(&image)) {
             return Err(
                 Refusal::new(Code::ImageNotFound, "This server has no such image.").hint("Use `base`.")
             );
         }
-        if fields.region.as_deref().is_some_and(|region| region != REGION) {
-            let refusal =
-                Refusal::new(Code::InvalidRegion, format!("This server's only region is `{REGION}`."));
-            return Err(refusal.detail("available", vec![REGION]));
-        }
+        check_region(fields.region.as_deref())?;
         let get_or_create = fields.get_or_create.unwrap_or(false);
         if get_or_create && fields.name.as_ref().is_none_or(Option::is_none) {
             return Err(Refusal::invalid("getOrCreate", "needs a name"));
@@ -184,9 +187,19 @@ impl TryFrom<CreateSandbox> for NewSandbox {
             size,
             boundary,
             get_or_create,
+            snapshot,
+            volumes,
             settings: Patch { network, secrets, ..fields.into_patch()? },
         })
     }
+}
+
+pub fn check_region(region: Option<&str>) -> Result<()> {
+    if region.is_none_or(|region| region == REGION) {
+        return Ok(());
+    }
+    let refusal = Refusal::new(Code::InvalidRegion, format!("This server's only region is `{REGION}`."));
+    Err(refusal.detail("available", vec![REGION]))
 }
 
 /// An empty list asks for nothing, and so is no error.

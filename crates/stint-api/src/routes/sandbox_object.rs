@@ -5,11 +5,13 @@ use axum::{Extension, Json};
 use serde::Serialize;
 use stint_core::Timestamp;
 use stint_core::sandbox::{REGION, Sandbox, State, StopReason};
+use stint_core::saving::Saving;
 use stint_core::settings::{CpuMode, IdleMode, OnIdle, OnLeaseEnd, User};
 use utoipa::ToSchema;
 
 use super::is_false;
 use super::network::Traffic;
+use super::volumes::VolumeMount;
 use crate::http::idempotency::Receipted;
 use crate::http::openapi::{Describe, Draft};
 
@@ -92,6 +94,13 @@ pub struct SandboxObject {
     pub traffic: Traffic,
     /// It is stopped, and has a disk to restart from.
     pub disk_kept: bool,
+    /// It is paused with its memory on disk, and has no process on the host.
+    pub saved: bool,
+    /// Why its memory could not go to disk. It is still frozen, and has lost nothing.
+    pub save_error: Option<String>,
+    /// The snapshot that it was made from.
+    pub snapshot_id: Option<String>,
+    pub volumes: Vec<VolumeMount>,
     /// False once it has booted again, which ends its processes.
     pub memory_restored: bool,
     /// `getOrCreate` found it.
@@ -151,6 +160,10 @@ impl From<Sandbox> for SandboxObject {
             secrets: Some(sandbox.network.secrets.iter().map(|secret| secret.name.clone()).collect()),
             traffic: meter.traffic.total.into(),
             disk_kept: sandbox.state == State::Stopped && sandbox.has_disk,
+            saved: sandbox.saving == Saving::Saved,
+            save_error: sandbox.saving.error().map(str::to_owned),
+            snapshot_id: sandbox.from.map(|id| id.to_string()),
+            volumes: sandbox.volumes.iter().map(Into::into).collect(),
             memory_restored: sandbox.boot == 1,
             reused: false,
             replayed: false,

@@ -6,7 +6,7 @@ use stint_control::Filter;
 use stint_core::Refusal;
 use stint_core::lifecycle::Lease;
 use stint_core::sandbox::State;
-use stint_core::settings::{MAX_LABELS, Patch, within};
+use stint_core::settings::{MAX_LABELS, Patch, SizeRequest, within};
 use stint_core::time::seconds;
 use utoipa::{IntoParams, ToSchema};
 
@@ -31,6 +31,7 @@ pub fn add(routes: &mut Routes) {
     routes.post("/v1/sandboxes/{sandbox}:wake", wake, "Wake a paused sandbox");
     routes.post("/v1/sandboxes/{sandbox}:stop", stop, "End a sandbox's processes, keeping its disk");
     routes.post("/v1/sandboxes/{sandbox}:restart", restart, "Boot a stopped sandbox from its disk");
+    routes.post("/v1/sandboxes/{sandbox}:resize", resize, "Boot a sandbox again at another size");
     routes.post("/v1/sandboxes/{sandbox}:update", update, "Change a sandbox's settings");
     routes.post("/v1/sandboxes/{sandbox}:extend", extend, "Move a sandbox's time limit later");
     routes.post("/v1/sandboxes/{sandbox}:retention", retention, "Set how long a halted sandbox is kept");
@@ -148,6 +149,27 @@ async fn stop(cx: Context, _: Body<Empty>) -> Answer<SandboxObject> {
 
 async fn restart(cx: Context, _: Body<Empty>) -> Answer<SandboxObject> {
     Ok(cx.control.restart(&cx.caller, cx.sandbox_id()?).await?.into())
+}
+
+/// An absent size stays as it is.
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ResizeSandbox)]
+struct Resize {
+    /// Must be true: its processes end, and its files are kept.
+    #[serde(default)]
+    restart: bool,
+    vcpu: Option<u32>,
+    #[serde(rename = "memoryMiB")]
+    memory_mib: Option<u32>,
+    /// Can only grow.
+    #[serde(rename = "diskMiB")]
+    disk_mib: Option<u32>,
+}
+
+async fn resize(cx: Context, Body(resize): Body<Resize>) -> Answer<SandboxObject> {
+    let Resize { restart, vcpu, memory_mib, disk_mib } = resize;
+    let size = SizeRequest { vcpu, memory_mib, disk_mib, ..SizeRequest::default() };
+    Ok(cx.control.resize(&cx.caller, cx.sandbox_id()?, size, restart).await?.into())
 }
 
 async fn update(cx: Context, Body(fields): Body<UpdateSandbox>) -> Answer<SandboxObject> {

@@ -10,7 +10,8 @@ use crate::http::context::Context;
 use crate::http::error::{Answer, Refused};
 use crate::http::router::{Routes, public_form};
 
-/// The protocol's other products, and the paths under `/v1/` that they begin with. `*` is a sandbox.
+/// The protocol's other products, and the paths under `/v1/` that they begin with. `*` is a sandbox, or
+/// after `volumes/` a volume.
 const UNOFFERED: &[(&str, &[&str])] = &[
     ("account management", &["account", "notices", "referrals", "sso", "switching"]),
     ("apps, functions or containers", &["apps", "containers", "functions"]),
@@ -24,7 +25,6 @@ const UNOFFERED: &[(&str, &[&str])] = &[
     ("feedback or support", &["feedback", "support"]),
     ("file links", &["*/files:link", "*/files:revoke-links"]),
     ("file watches", &["*/files/watches"]),
-    ("forks", &["*:fork"]),
     ("hosted agents", &["agents", "traces"]),
     ("hosted MCP servers", &["mcp", "*/mcp"]),
     ("identity tokens", &["environment", "identity"]),
@@ -33,12 +33,12 @@ const UNOFFERED: &[(&str, &[&str])] = &[
     ("payments", &["billing", "plans", "reservations"]),
     ("private networks", &["networks", "*/tailscale"]),
     ("request counts", &["usage/requests"]),
-    ("resizing", &["*:resize"]),
     ("scoped tokens", &["*/sessions"]),
-    ("snapshots", &["snapshots", "*:snapshot"]),
     ("switching images", &["*:switch-image"]),
     ("the code interpreter", &["*/interpreter"]),
-    ("volumes", &["volume-backups", "volumes"]),
+    ("shared volumes", &["volumes/*:attach", "volumes/*/attachments"]),
+    ("volume backups", &["volume-backups", "volumes/*:backup", "volumes/*:backup-policy"]),
+    ("volume resizing", &["volumes/*:resize"]),
 ];
 
 pub fn add(routes: &mut Routes) {
@@ -74,9 +74,10 @@ pub async fn wrong_method(uri: Uri) -> Refused {
 
 fn product_at(path: &str) -> Option<&'static str> {
     let path = path.strip_prefix("/v1/")?;
-    let path = match path.strip_prefix("sandboxes/") {
-        Some(sandbox) => format!("*{}", &sandbox[sandbox.find(['/', ':'])?..]),
-        None => path.to_owned(),
+    let path = match path.split_once('/') {
+        Some(("sandboxes", sandbox)) => format!("*{}", &sandbox[sandbox.find(['/', ':'])?..]),
+        Some(("volumes", volume)) => format!("volumes/*{}", &volume[volume.find(['/', ':'])?..]),
+        _ => path.to_owned(),
     };
     let begins = |prefix: &&str| {
         path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ':']))

@@ -7,6 +7,7 @@ use serde::Serialize;
 use stint_core::Micros;
 use stint_core::price::RateCard;
 use stint_core::sandbox::{Sandbox, State};
+use stint_core::stored::{Kind, Stored};
 use utoipa::ToSchema;
 
 use super::numbers::{Decimal, thousandths};
@@ -44,6 +45,44 @@ struct Usage {
     kinds: Vec<KindUsage>,
     /// Newest first, deleted ones too, with what is not yet settled.
     resources: Vec<ResourceUsage>,
+    /// The same for the newest 100 snapshots, volumes and images.
+    stored: Vec<StoredUsage>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct StoredUsage {
+    resource_id: String,
+    name: Option<String>,
+    labels: BTreeMap<String, String>,
+    kind: &'static str,
+    key_id: String,
+    state: &'static str,
+    created_at: Time,
+    /// What it is billed for now.
+    metered_bytes: u64,
+    rates: Rates,
+    charged_micros: Decimal,
+    /// Beyond a limit, and never charged.
+    written_off_micros: Decimal,
+}
+
+impl From<Stored> for StoredUsage {
+    fn from(stored: Stored) -> Self {
+        Self {
+            resource_id: stored.id.to_string(),
+            kind: stored.kind().name(),
+            key_id: stored.key.to_string(),
+            state: stored.state(),
+            created_at: Time(stored.created_at),
+            metered_bytes: stored.footprint_bytes(),
+            charged_micros: stored.tally.charged.into(),
+            written_off_micros: stored.tally.written_off.into(),
+            name: stored.name,
+            labels: stored.labels,
+            rates: stored.rates.into(),
+        }
+    }
 }
 
 /// The whole account's traffic this month, since its keys share one allowance.
@@ -127,7 +166,7 @@ impl From<RateCard> for Rates {
 
 impl From<Sandbox> for ResourceUsage {
     fn from(sandbox: Sandbox) -> Self {
-        let Sandbox { size, meter, .. } = sandbox;
+        let (size, meter, memory_mib_ms) = (sandbox.size, sandbox.meter, sandbox.memory_mib_ms());
         Self {
             resource_id: sandbox.id.to_string(),
             kind: "sandbox",
@@ -141,7 +180,7 @@ impl From<Sandbox> for ResourceUsage {
             memory_mib: size.memory_mib,
             running_seconds: thousandths(meter.total.running_ms),
             active_cpu_seconds: thousandths(meter.total.cpu_us / 1_000),
-            memory_gib_seconds: thousandths(meter.total.running_ms * u64::from(size.memory_mib) / 1_024),
+            memory_gib_seconds: thousandths(memory_mib_ms / 1_024),
             rates: sandbox.rates.into(),
             charged_micros: meter.charged().into(),
             held_micros: meter.held().into(),
@@ -150,12 +189,36 @@ impl From<Sandbox> for ResourceUsage {
     }
 }
 
+/// Sandboxes, then each other kind of which any was made.
+fn kinds(usage: &stint_control::Usage, spent: Micros, held: Micros) -> Vec<KindUsage> {
+    let for_storage: Micros = usage.stored_totals.iter().map(|total| total.charged).sum();
+    let sandboxes = ("sandbox", usage.sandboxes_made, spent - for_storage, held);
+    let others = [Kind::Snapshot, Kind::Volume, Kind::Image].map(Kind::name).map(|kind| {
+        let totals = || usage.stored_totals.iter().filter(|total| total.kind == kind);
+        (
+            kind,
+            totals().map(|total| total.count).sum(),
+            totals().map(|total| total.charged).sum(),
+            Micros::ZERO,
+        )
+    });
+    let all = std::iter::once(sandboxes).chain(others.into_iter().filter(|(_, count, ..)| *count > 0));
+    all.map(|(kind, resources, charged, held)| KindUsage {
+        kind,
+        resources,
+        charged_micros: charged.into(),
+        held_micros: held.into(),
+    })
+    .collect()
+}
+
 async fn usage(cx: Context) -> Answer<Json<Usage>> {
     let usage = cx.control.usage(&cx.caller).await?;
     let outbound = cx.control.outbound(&cx.caller).await?;
     let purses = || usage.standing.keys.iter().map(|(_, purse)| purse);
     let spent: Micros = purses().map(|purse| purse.spent).sum();
     let held: Micros = purses().map(|purse| purse.held).sum();
+    let kinds = kinds(&usage, spent, held);
     let available = usage.standing.account.credit.map(|credit| credit.available);
     Ok(Json(Usage {
         org_id: cx.caller.key.account.to_string(),
@@ -177,12 +240,8 @@ async fn usage(cx: Context) -> Answer<Json<Usage>> {
             charged_micros: outbound.cost.charged.into(),
             written_off_micros: outbound.cost.written_off.into(),
         },
-        kinds: vec![KindUsage {
-            kind: "sandbox",
-            resources: usage.sandboxes_made,
-            charged_micros: spent.into(),
-            held_micros: held.into(),
-        }],
+        kinds,
+        stored: usage.newest_stored.into_iter().map(Into::into).collect(),
         resources: usage.newest.into_iter().map(Into::into).collect(),
     }))
 }

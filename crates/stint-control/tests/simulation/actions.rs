@@ -15,7 +15,8 @@ impl World {
         let outcome = match self.fate.number(0..100) {
             0..35 => self.let_time_pass().await,
             35..50 => self.create().await,
-            50..96 => self.act_on_a_sandbox().await,
+            50..62 => self.act_on_state().await,
+            62..96 => self.act_on_a_sandbox().await,
             96..98 => self.set_own_budget().await,
             _ => self.act_as_a_person().await,
         };
@@ -37,10 +38,12 @@ impl World {
         }
         self.control.sample().await?;
         self.control.tend_due().await;
+        self.control.save_due().await?;
+        self.control.tend_stored().await?;
         self.control.apply_reviews().await
     }
 
-    fn label(&self) -> (String, String) {
+    pub fn label(&self) -> (String, String) {
         ("task".to_owned(), self.fate.number(0..6).to_string())
     }
 

@@ -10,14 +10,17 @@ use stint_core::SandboxId;
 use stint_core::funding::FREEZE_MARGIN;
 use stint_core::meter::Reading;
 use stint_core::time::millis;
-use stint_wire::host::{Condition, ErrorCode, Failure, FreezeCause, Grant, Reply, Report, Request};
+use stint_wire::host::{Condition, ErrorCode, Failure, FreezeCause, Grant, Reply, Report, Request, Spec};
 
+use crate::fake_storage::Shelf;
 use crate::faults::Fate;
 
 pub struct Machine {
     pub report: Report,
     /// Over all boots, whether or not anybody read it.
     pub consumed: Reading,
+    /// Each size that it has booted at, with what it had consumed by then.
+    pub sizes: Vec<(Spec, Reading)>,
     pub sent_bytes: u64,
     /// Some of it was lost to a reboot before it was read.
     pub lost_counters: bool,
@@ -29,6 +32,7 @@ pub struct Machine {
 
 pub struct FakeHost {
     pub machines: Mutex<BTreeMap<String, Machine>>,
+    pub shelf: Mutex<Shelf>,
     fate: Arc<Fate>,
 }
 
@@ -63,13 +67,22 @@ impl Machine {
     }
 
     fn is_alive(&self) -> bool {
+        self.has_processes() || self.report.condition == Condition::Saved
+    }
+
+    fn has_processes(&self) -> bool {
         matches!(self.report.condition, Condition::Running | Condition::Frozen(_))
+    }
+
+    fn writes_to(&self, volume: &str) -> bool {
+        let writes = |(spec, _): &(Spec, _)| spec.volumes.iter().any(|it| it.volume == volume && !it.copy);
+        self.is_alive() && self.sizes.last().is_some_and(writes)
     }
 }
 
 impl FakeHost {
     pub fn new(fate: Arc<Fate>) -> Arc<Self> {
-        Arc::new(Self { machines: Mutex::default(), fate })
+        Arc::new(Self { machines: Mutex::default(), shelf: Mutex::default(), fate })
     }
 
     /// Lets time pass, and returns the reports that a watcher would get.
@@ -80,7 +93,7 @@ impl FakeHost {
         for machine in self.machines.lock().values_mut() {
             if machine.report.condition != Condition::Running {
                 // What a frozen sandbox left in its sockets can still go out.
-                if machine.is_alive() {
+                if machine.has_processes() {
                     machine.send(1);
                 }
                 continue;
@@ -103,7 +116,7 @@ impl FakeHost {
     }
 
     pub fn reboot(&self) {
-        for machine in self.machines.lock().values_mut().filter(|machine| machine.is_alive()) {
+        for machine in self.machines.lock().values_mut().filter(|machine| machine.has_processes()) {
             machine.report.condition = Condition::Ended;
             machine.report.traffic = Default::default();
             (machine.report.running_ms, machine.report.cpu_us, machine.lost_counters) = (0, 0, true);
@@ -119,9 +132,9 @@ impl FakeHost {
             change(machine);
             Ok(machine.report.clone())
         };
-        let when_alive = |condition| {
+        let when = |applies: fn(&Machine) -> bool, condition| {
             move |machine: &mut Machine| {
-                if machine.is_alive() {
+                if applies(machine) {
                     machine.report.condition = condition;
                 }
             }
@@ -131,18 +144,31 @@ impl FakeHost {
                 Err(refused(ErrorCode::NoCapacity))
             }
             Request::Start { spec, grant } => {
+                let mut needed = spec.from.iter().chain(spec.volumes.iter().map(|it| &it.volume));
+                assert!(needed.all(|id| self.shelf.lock().0.contains_key(id)), "started from nothing");
+                let mut written = spec.volumes.iter().filter(|it| !it.copy);
+                assert!(
+                    !written.any(|it| machines.values().any(|other| other.writes_to(&it.volume))),
+                    "two writers"
+                );
                 let earlier = machines.remove(&spec.id);
+                let consumed = earlier.as_ref().map(|earlier| earlier.consumed).unwrap_or_default();
+                let mut sizes = earlier.as_ref().map(|earlier| earlier.sizes.clone()).unwrap_or_default();
+                let since = sizes.pop_if(|(old, _)| old.disk_mib == spec.disk_mib).map(|(_, since)| since);
+                sizes.push((spec.clone(), since.unwrap_or(consumed)));
                 assert!(!earlier.as_ref().is_some_and(Machine::is_alive), "started while it was running");
                 let report = Report {
                     id: spec.id.clone(),
                     boot: spec.boot,
                     network_version: Some(spec.network.version),
+                    memory_short: self.fate.one_in(4),
                     disk_bytes: self.fate.pick(&[1 << 20, 2 << 30]),
                     ..Report::default()
                 };
                 let mut machine = Machine {
                     report,
-                    consumed: earlier.as_ref().map(|earlier| earlier.consumed).unwrap_or_default(),
+                    consumed,
+                    sizes,
                     sent_bytes: earlier.as_ref().map_or(0, |earlier| earlier.sent_bytes),
                     bytes_per_ms: self.fate.pick(&[0, 0, 0, 100, 100_000]),
                     lost_counters: earlier.is_some_and(|earlier| earlier.lost_counters),
@@ -156,9 +182,28 @@ impl FakeHost {
             Request::SetNetwork { id, network } => {
                 with(&id, &|machine| machine.report.network_version = Some(network.version))
             }
-            Request::Freeze { id } => with(&id, &when_alive(Condition::Frozen(FreezeCause::Requested))),
-            Request::Stop { id } => with(&id, &when_alive(Condition::Ended)),
+            Request::Freeze { id } => {
+                with(&id, &when(Machine::has_processes, Condition::Frozen(FreezeCause::Requested)))
+            }
+            Request::Stop { id } => with(&id, &when(Machine::is_alive, Condition::Ended)),
             Request::Destroy { id } => with(&id, &|machine| machine.report.condition = Condition::Destroyed),
+            Request::Save { .. } if self.fate.one_in(5) => Err(refused(ErrorCode::Failed)),
+            Request::Save { id } => with(&id, &|machine| {
+                assert_ne!(machine.report.condition, Condition::Running, "saved while it was running");
+                if machine.has_processes() {
+                    (machine.report.condition, machine.report.network_version) = (Condition::Saved, None);
+                    machine.report.disk_bytes += 100 << 20;
+                }
+            }),
+            Request::Thaw { id, .. }
+                if self.fate.one_in(8)
+                    && with(&id, &|_| ()).is_ok_and(|it| it.condition == Condition::Saved) =>
+            {
+                with(&id, &when(Machine::is_alive, Condition::Ended)).and(Err(refused(ErrorCode::Corrupt)))
+            }
+            Request::Storage(request) => {
+                return self.shelf.lock().answer(request, &self.fate).map(Reply::Items).map_err(refused);
+            }
             Request::Thaw { id, grant } => with(&id, &|machine| {
                 machine.grant = grant;
                 if machine.is_alive() {

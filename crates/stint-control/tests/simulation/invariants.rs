@@ -6,19 +6,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use stint_control::Environment;
 use stint_core::budget::{Budget, BudgetSource};
 use stint_core::funding::{FREEZE_MARGIN, Purse};
+use stint_core::meter::Reading;
+use stint_core::price::Exact;
 use stint_core::sandbox::{Sandbox, State};
-use stint_core::settings::IdleMode;
+use stint_core::saving::Saving;
+use stint_core::settings::{IdleMode, Labels, Size};
+use stint_core::stored::Stored;
 use stint_core::time::{DAY, millis};
-use stint_core::{BudgetId, KeyId, Micros, SandboxId, Timestamp};
+use stint_core::{BudgetId, KeyId, Micros, SandboxId, StoredId, Timestamp};
 use stint_store::{Tx, values};
 use stint_wire::host::Condition;
 
+use crate::fake_host::Machine;
 use crate::world::{MAX_RUNNING, World};
 
 /// What the checks carry from one step to the next.
 #[derive(Default)]
 pub struct Memory {
     sandboxes: BTreeMap<SandboxId, Sandbox>,
+    /// The sandbox that this step forked, whose budgets bind whatever sandbox is new.
+    pub forking: Option<SandboxId>,
+    /// Each as it was first seen.
+    stored: Vec<Stored>,
+    stored_charges: BTreeMap<StoredId, Micros>,
     lines: Vec<Line>,
     budgets: BTreeMap<BudgetId, Watched>,
     /// Those whose hold a daily limit or credit was lowered beneath, which alone may have time written off.
@@ -38,6 +48,7 @@ struct Watched {
     limit: Option<Micros>,
     /// Every sandbox seen with the label since the budget was set.
     members: BTreeSet<SandboxId>,
+    stored: BTreeSet<StoredId>,
     total: Option<Micros>,
     /// All that its members had been charged or held when it last tightened, which that does not undo.
     funded_before: Micros,
@@ -46,6 +57,8 @@ struct Watched {
 struct Snapshot {
     /// Those that were not yet deleted at the last check.
     sandboxes: Vec<Sandbox>,
+    new_stored: Vec<Stored>,
+    stored_charges: BTreeMap<StoredId, Micros>,
     new_lines: Vec<Line>,
     daily_limits: BTreeMap<KeyId, Option<Micros>>,
     credit: Purse,
@@ -57,8 +70,19 @@ fn funded(sandbox: &Sandbox) -> Micros {
     sandbox.meter.charged() + sandbox.meter.held()
 }
 
+/// What the host knows was consumed, each stretch at the size that it had.
+fn cost(sandbox: &Sandbox, machine: &Machine) -> Micros {
+    let ends = machine.sizes.iter().skip(1).map(|(_, since)| *since).chain([machine.consumed]);
+    let stretches = machine.sizes.iter().zip(ends).map(|((spec, since), Reading { running_ms, cpu_us })| {
+        let size =
+            Size { vcpu: spec.vcpu, memory_mib: spec.memory_mib, disk_mib: spec.disk_mib, ..sandbox.size };
+        sandbox.rates.compute(size, running_ms - since.running_ms, cpu_us - since.cpu_us)
+    });
+    stretches.fold(Exact::default(), Exact::plus).rounded_up()
+}
+
 impl World {
-    async fn look<T: Send + 'static>(
+    pub async fn look<T: Send + 'static>(
         &self,
         look: impl FnOnce(&Tx<'_>) -> stint_store::sql::Result<T> + Send + 'static,
     ) -> T {
@@ -71,6 +95,7 @@ impl World {
         let open = self.memory.sandboxes.values().filter(|sandbox| sandbox.deleted_at.is_none());
         let (open, seen): (Vec<_>, _) =
             (open.map(|sandbox| sandbox.id).collect(), self.memory.sandboxes.len() as u64);
+        let stored_seen = self.memory.stored.len() as u64;
         self.look(move |tx| {
             let mut sandboxes: Vec<Sandbox> = tx.all(
                 "SELECT record FROM sandboxes ORDER BY seq LIMIT -1 OFFSET $1",
@@ -92,6 +117,16 @@ impl World {
             let limit = |key: stint_core::key::Key| Ok((key.id, tx.daily(key.id, now)?.limit));
             Ok(Snapshot {
                 sandboxes,
+                new_stored: tx.all(
+                    "SELECT record FROM stored ORDER BY seq LIMIT -1 OFFSET $1",
+                    values![stored_seen],
+                    |row| row.record(0),
+                )?,
+                stored_charges: BTreeMap::from_iter(tx.all(
+                    "SELECT id, charged FROM stored",
+                    &[],
+                    |row| Ok((row.get(0)?, row.get(1)?)),
+                )?),
                 new_lines: tx.all(
                     "SELECT at, key_id, charged FROM ledger WHERE seq > $1 ORDER BY seq",
                     values![known],
@@ -108,8 +143,14 @@ impl World {
 
     pub async fn check(&mut self) {
         let snapshot = self.snapshot().await;
+        self.check_budgets(&snapshot);
+        self.check_stored().await;
+        if snapshot.stored_charges.values().any(|charged| *charged > Micros::ZERO) {
+            self.note("paid for something stored");
+        }
         self.memory.undercut.extend(snapshot.undercut);
-        self.check_budgets(&snapshot.sandboxes, &snapshot.budgets);
+        self.memory.stored.extend(snapshot.new_stored);
+        self.memory.stored_charges = snapshot.stored_charges;
         for sandbox in snapshot.sandboxes {
             let before = self.memory.sandboxes.get(&sandbox.id).cloned();
             if let Some(before) =
@@ -118,6 +159,11 @@ impl World {
                 self.memory.funded_before_cap.insert(sandbox.id, funded(before));
             }
             self.check_sandbox(before.as_ref(), &sandbox);
+            if before.as_ref().is_some_and(|it| it.saving == Saving::Saved && it.boot == sandbox.boot)
+                && sandbox.state == State::Running
+            {
+                self.note("woke from disk");
+            }
             if let Some(reason) =
                 sandbox.stop_reason.filter(|_| before.is_some_and(|it| it.state == State::Running))
             {
@@ -144,7 +190,9 @@ impl World {
         }
     }
 
-    fn check_budgets(&mut self, changed: &[Sandbox], budgets: &[(Budget, Purse)]) {
+    fn check_budgets(&mut self, snapshot: &Snapshot) {
+        let Snapshot { sandboxes: changed, budgets, new_stored, stored_charges, .. } = snapshot;
+        let forking = self.memory.forking.take();
         let known = &self.memory.sandboxes;
         let latest =
             |id: &SandboxId| changed.iter().find(|sandbox| sandbox.id == *id).unwrap_or_else(|| &known[id]);
@@ -155,12 +203,25 @@ impl World {
             let members_before = watched.members.len();
             let candidates =
                 if watched.limit.is_none() { known.keys().map(latest).collect() } else { Vec::new() };
+            let carries = |key, labels: &Labels| {
+                budget.key.is_none_or(|own| own == key) && labels.get(&budget.label) == Some(&budget.value)
+            };
+            let binds_copies = forking.is_some_and(|source| watched.members.contains(&source));
             watched.members.extend(candidates.into_iter().chain(changed).filter_map(|sandbox| {
-                let covered = budget.key.is_none_or(|key| key == sandbox.key);
-                (covered && sandbox.settings.labels.get(&budget.label) == Some(&budget.value))
-                    .then_some(sandbox.id)
+                let is_copy = binds_copies && !known.contains_key(&sandbox.id);
+                (is_copy || carries(sandbox.key, &sandbox.settings.labels)).then_some(sandbox.id)
             }));
-            let total: Micros = watched.members.iter().map(|id| latest(id).meter.charged()).sum();
+            let labelled =
+                self.memory.stored.iter().chain(new_stored).filter(|it| carries(it.key, &it.labels));
+            let heirs = new_stored
+                .iter()
+                .filter(|it| it.snapshot().is_some_and(|it| watched.members.contains(&it.source.id)));
+            watched.stored.extend(labelled.chain(heirs).map(|stored| stored.id));
+            let for_stored = |charges: &BTreeMap<StoredId, Micros>| -> Micros {
+                watched.stored.iter().filter_map(|id| charges.get(id).copied()).sum()
+            };
+            let total = watched.members.iter().map(|id| latest(id).meter.charged()).sum::<Micros>()
+                + for_stored(stored_charges);
             assert_eq!(total, purse.spent, "something escaped {budget:?}");
             let grew = watched.total.is_some_and(|before| total > before);
             let relabelled = watched.members.len() > members_before
@@ -169,7 +230,8 @@ impl World {
                 });
             if watched.limit != purse.limit || relabelled {
                 watched.funded_before =
-                    watched.members.iter().filter_map(|id| known.get(id)).map(funded).sum();
+                    watched.members.iter().filter_map(|id| known.get(id)).map(funded).sum::<Micros>()
+                        + for_stored(&self.memory.stored_charges);
             }
             let within = Some(total) <= purse.limit || total <= watched.funded_before;
             assert!(!grew || within, "{total} spent under {budget:?}");
@@ -188,8 +250,7 @@ impl World {
         let Some(machine) = machines.get(&sandbox.id.to_string()) else {
             return assert_eq!(meter.compute.charged, Micros::ZERO, "charged for what never ran");
         };
-        let consumed =
-            sandbox.rates.compute(*size, machine.consumed.running_ms, machine.consumed.cpu_us).rounded_up();
+        let consumed = cost(sandbox, machine);
         let accounted = meter.compute.charged + meter.compute.written_off;
         assert!(accounted <= consumed, "charged {accounted} for {consumed}");
         let undercut = self.memory.undercut.contains(&sandbox.id);
@@ -232,7 +293,7 @@ impl World {
         assert!(settings.labels.contains_key("task"));
         let longest_ms = u64::from(policy.max_timeout_seconds.unwrap()) * 1_000 + millis(FREEZE_MARGIN) * 2;
         assert!(
-            machine.lost_counters || machine.consumed.running_ms <= longest_ms,
+            machine.lost_counters || machine.consumed.running_ms + sandbox.inherited_ms <= longest_ms,
             "ran {:?}",
             machine.consumed
         );
@@ -262,6 +323,7 @@ impl World {
             Vec::<String>::new()
         );
         assert!(self.memory.sandboxes.values().all(Sandbox::is_gone));
+        assert_eq!(self.host.shelf.lock().0, BTreeMap::new());
         assert!(
             self.host
                 .machines

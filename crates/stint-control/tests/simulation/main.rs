@@ -6,8 +6,10 @@
 
 mod actions;
 mod fake_host;
+mod fake_storage;
 mod faults;
 mod invariants;
+mod state;
 mod world;
 
 use std::collections::BTreeMap;
@@ -57,6 +59,15 @@ async fn limits_hold_through_random_requests_and_crashes() {
         // A simulation that never meets a limit would prove nothing about it.
         for what in [
             "crash",
+            "forked",
+            "resized",
+            "expired",
+            "created with a snapshot",
+            "created with a volume",
+            "woke from disk",
+            "paid for something stored",
+            "refused: state_corrupt",
+            "refused: volume_attached",
             "paid for traffic",
             "refused: spending_limit_reached",
             "refused: budget_reached",

@@ -9,6 +9,7 @@ use stint_core::funding::DEFAULT_LONGEST_WINDOW;
 use stint_core::money::Dollars;
 use stint_core::policy::Policy;
 use stint_core::price::RateCard;
+use stint_core::stored::Stored;
 use stint_core::{Micros, SandboxId};
 use stint_store::sqlite::Database;
 
@@ -28,6 +29,8 @@ pub struct World {
     pub callers: Vec<Caller>,
     /// Each sandbox that was acknowledged, and the index of its caller.
     pub sandboxes: Vec<(SandboxId, usize)>,
+    /// The same for snapshots and volumes.
+    pub stored: Vec<(Stored, usize)>,
     pub memory: Memory,
     pub seen: BTreeMap<String, u64>,
 }
@@ -74,8 +77,9 @@ impl World {
                 ..fate.pick(&[RateCard::active(), RateCard::active(), RateCard::allocated()])
             },
             min_seconds: 60,
+            save_after_seconds: 60,
             max_running: MAX_RUNNING,
-            max_kept: 25,
+            max_kept: 35,
             longest_window: DEFAULT_LONGEST_WINDOW,
             burst_creates: 5,
             daily_traffic_mib: 3_000,
@@ -86,8 +90,8 @@ impl World {
                 .await
                 .unwrap();
         fate.allow_crashes(true);
-        let (sandboxes, memory, seen) = Default::default();
-        Self { fate, host, control, person, callers, sandboxes, memory, seen }
+        let (sandboxes, stored, memory, seen) = Default::default();
+        Self { fate, host, control, person, callers, sandboxes, stored, memory, seen }
     }
 
     pub fn note(&mut self, what: impl Into<String>) {
@@ -118,6 +122,8 @@ impl World {
             self.person.revoke_key(&caller.key.name, true).await.unwrap();
         }
         self.control.apply_reviews().await.unwrap();
+        self.control.tend_stored().await.unwrap();
+        self.stored.clear();
         self.check().await;
         self.check_books().await;
         self.check_nothing_is_left().await;

@@ -11,6 +11,7 @@ mod run;
 mod sandboxes;
 mod shell;
 mod signals;
+mod state;
 mod top;
 mod unpack;
 
@@ -54,6 +55,16 @@ pub enum Command {
     Stop(sandboxes::Targets),
     /// Boot stopped sandboxes from their files
     Restart(sandboxes::Targets),
+    /// Boot a sandbox again at another size, keeping its files
+    Resize(state::Resize),
+    /// Start copies of a sandbox, with its processes, and print their ids
+    Fork(state::Fork),
+    /// Capture sandboxes, to start others from
+    #[command(subcommand)]
+    Snapshot(state::Snapshot),
+    /// Manage disks that outlive sandboxes
+    #[command(subcommand)]
+    Volume(state::Volume),
     /// Delete sandboxes and their files
     Rm(sandboxes::Targets),
 }
@@ -79,6 +90,10 @@ impl Command {
             Self::Net(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Preview(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Forward(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Resize(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Fork(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Snapshot(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Volume(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Pause(targets) => targets.change(Transition::Pause).await,
             Self::Wake(targets) => targets.change(Transition::Wake).await,
             Self::Stop(targets) => targets.change(Transition::Stop).await,

@@ -89,7 +89,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     seconds.map(|seconds| Duration::from_secs(seconds.into())).ok_or("write a whole number of s, m, h or d")
 }
 
-fn mebibytes(text: &str) -> Result<u32, &'static str> {
+pub fn mebibytes(text: &str) -> Result<u32, &'static str> {
     let units = [("", 1), ("m", 1), ("mib", 1), ("g", 1024), ("gib", 1024)];
     scaled(text, &units).ok_or("write a whole number of M (MiB) or G (GiB)")
 }

@@ -9,6 +9,7 @@ use super::network::Rules;
 use super::options::{Invocation, Size};
 use super::private_server::{self, PrivateServer};
 use super::signals::Signals;
+use super::state::Contents;
 use crate::output;
 
 /// Marks throwaway sandboxes, so that one whose `stint run` was killed can be found.
@@ -18,6 +19,8 @@ const LABEL: (&str, &str) = ("stint", "run");
 pub struct Run {
     #[command(flatten)]
     size: Size,
+    #[command(flatten)]
+    contents: Contents,
     #[command(flatten)]
     network: Rules,
     #[command(flatten)]
@@ -45,6 +48,7 @@ impl Run {
             labels: [(LABEL.0.into(), LABEL.1.into())].into(),
             ..self.network.add_to(self.size.sandbox())?
         };
+        let wanted = self.contents.add_to(client, wanted).await?;
         // A create that is under way must be seen through, or its sandbox could not be deleted.
         let mut creating = std::pin::pin!(client.create(&wanted));
         let (created, interruption) = tokio::select! {

@@ -10,9 +10,10 @@ use stint_client::{Filter, NewSandbox, Sandbox, SandboxInfo, Transition};
 use super::connect;
 use super::network::Rules;
 use super::options::{self, Identity, Pair, Size};
+use super::state::Contents;
 use crate::output::{self, Format};
 
-const SHORT_ID: usize = 8;
+pub const SHORT_ID: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -24,6 +25,8 @@ pub struct Create {
     label: Vec<Pair>,
     #[command(flatten)]
     size: Size,
+    #[command(flatten)]
+    contents: Contents,
     #[command(flatten)]
     network: Rules,
     #[command(flatten)]
@@ -49,7 +52,8 @@ impl Create {
             idle_pause_seconds: self.idle.map(|time| time.as_secs()),
             ..self.network.add_to(self.size.sandbox())?
         };
-        let info = connect::client()?.create(&sandbox).await?;
+        let client = connect::client()?;
+        let info = client.create(&self.contents.add_to(&client, sandbox).await?).await?;
         Ok(if self.format.json { output::json(&info) } else { output::line(&info.id) }?)
     }
 }

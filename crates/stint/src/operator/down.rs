@@ -35,10 +35,14 @@ pub async fn run(location: Location) -> Result<()> {
     }
     let host = Arc::new(LocalHost::new(&data.path, capacity));
     host_process::ensure(&data, &host, Restart::Never).await?;
-    let paused = Control::open(store, Vault::open(&data.path)?, host.clone(), config, Arc::new(System))
-        .await?
-        .pause_all()
-        .await?;
+    let control =
+        Control::open(store, Vault::open(&data.path)?, host.clone(), config, Arc::new(System)).await?;
+    let paused = control.pause_all().await?;
+    let unsaved = control.save_all().await?;
+    if let Some(cause) = unsaved.first() {
+        let count = sandboxes(unsaved.len());
+        output::note(&format!("could not save {count}, whose processes will not survive a reboot: {cause}"));
+    }
     host.exit().await?;
     data.lock(HOST_LOCK, END_TIME)?.context("the host process does not end; see host.log")?;
     output::note(&format!("paused {}, and ended the server and the host process", sandboxes(paused)));

@@ -88,12 +88,15 @@ pub struct Settings {
     /// Sandboxes running at once, per account [default: 100]
     #[arg(long, env = "STINT_MAX_RUNNING", value_name = "COUNT")]
     max_running: Option<u32>,
-    /// Sandboxes that are running, paused or stopped, per account [default: 1000]
+    /// Sandboxes in any state, snapshots, volumes and images together, per account [default: 1000]
     #[arg(long, env = "STINT_MAX_KEPT", value_name = "COUNT")]
     max_kept: Option<u32>,
     /// The shortest idle time and time limit [default: 60]
     #[arg(long, env = "STINT_MIN_SECONDS", value_name = "SECONDS")]
     min_seconds: Option<u32>,
+    /// How long a sandbox stays paused before its memory goes to disk; 0 is never [default: 60]
+    #[arg(long, env = "STINT_SAVE_AFTER_SECONDS", value_name = "SECONDS")]
+    save_after_seconds: Option<u32>,
     /// The most running time that is paid for ahead, and so how long sandboxes outlast a dead server [default: 300]
     #[arg(long, env = "STINT_LONGEST_WINDOW_SECONDS", value_name = "SECONDS")]
     longest_window_seconds: Option<u32>,
@@ -252,6 +255,7 @@ impl Settings {
             max_running: count("max-running", self.max_running, 100)?,
             max_kept: count("max-kept", self.max_kept, 1_000)?,
             longest_window: window.transpose()?.map_or(DEFAULT_LONGEST_WINDOW, seconds),
+            save_after_seconds: self.save_after_seconds.unwrap_or(60),
             burst_creates: count("burst-creates", self.burst_creates, 60)?,
             daily_traffic_mib: self.daily_traffic_mib.unwrap_or(DEFAULT_DAILY_CAP_MIB),
         })

@@ -1,0 +1,137 @@
+"""Ceilings, budgets and a full disk, as they bind snapshots, forks, volumes and resizing."""
+
+import pytest
+
+from support.checks import eventually, output, refused, settles
+from support.http import route
+from support.money import assert_balanced
+
+# A GiB costs a cent a second.
+DEAR_STORAGE = 'rate-card = "dear"\n[rate-cards.dear]\ndisk-reserved = 36\n'
+
+
+@pytest.fixture
+def under(server, tmp_path):
+    """Gives the client of a key with this policy, and removes all that the key has afterwards."""
+    name = f"bound-{tmp_path.name}-{server.pid('server')}"
+
+    def make(policy):
+        (tmp_path / "policy.toml").write_text(policy)
+        return server.client(server.create_key(name, "--policy", str(tmp_path / "policy.toml")))
+
+    yield make
+    server.command("key", "revoke", name, "--delete-sandboxes")
+
+
+def forbidden_by(ceiling, request):
+    with refused(403, "forbidden") as raised:
+        request()
+    assert raised.value.details["ceiling"] == ceiling
+
+
+def test_max_stored_mib_counts_snapshots_and_volumes(under):
+    with under("max_stored_mib = 250") as runtime:
+        sandbox = runtime.sandboxes.create(disk_mib=128)
+        output(sandbox, "head -c 40M /dev/urandom >big; sync")
+        snapshot = sandbox.snapshot(mode="disk")
+        forbidden_by("max_stored_mib", lambda: runtime.volumes.create(100))
+        runtime.snapshots.delete(snapshot["id"])
+        runtime.volumes.create(100)
+        forbidden_by("max_stored_mib", lambda: sandbox.snapshot(mode="disk"))
+        forbidden_by("max_stored_mib", lambda: runtime.sandboxes.create(disk_mib=64))
+
+
+def test_max_retention_days_binds_what_is_stored(under):
+    with under("max_retention_days = 2") as runtime:
+        sandbox = runtime.sandboxes.create()
+        snapshot = sandbox.snapshot(mode="disk")
+        assert snapshot["retentionDays"] == 2
+        assert runtime.volumes.create(64)["expiresAt"] > snapshot["expiresAt"]
+        forbidden_by("max_retention_days", lambda: sandbox.snapshot(mode="disk", retention_days=3))
+        forbidden_by("max_retention_days", lambda: runtime.snapshots.extend(snapshot["id"], 3))
+        assert runtime.snapshots.extend(snapshot["id"], 2)["expiresAt"] == snapshot["expiresAt"]
+
+
+def test_a_refused_resize_or_fork_leaves_the_sandbox_running_and_nothing_else(under):
+    with under("max_vcpu = 2\nmax_sandboxes = 3\nmax_stored_mib = 1000") as runtime:
+        sandbox = runtime.sandboxes.create(vcpu=1, disk_mib=64)
+        process = sandbox.spawn("sleep 300")
+        forbidden_by("max_vcpu", lambda: sandbox.resize(vcpu=3))
+        forbidden_by("max_stored_mib", lambda: sandbox.resize(disk_mib=1001))
+        forbidden_by("max_sandboxes", lambda: sandbox.fork(3))
+        assert process.refresh()["state"] == "running"
+        assert len(runtime.sandboxes.list().to_list()) == 1
+        assert len(sandbox.fork(2)) == 2
+        assert sandbox.resize(vcpu=2).info["vcpu"] == 2
+
+
+def test_a_spent_budget_refuses_new_storage_and_deletes_none(make_server, tmp_path):
+    (tmp_path / "stint.toml").write_text(DEAR_STORAGE)
+    server = make_server(config=tmp_path / "stint.toml")
+    http, task = server.http(), {"task": "a"}
+    with server.client() as runtime:
+        source = runtime.sandboxes.create(disk_mib=64, labels=task)
+        output(source, "head -c 20M /dev/urandom >big")
+        http.post("/v1/budgets", {"label": "task", "value": "a", "limitMicros": 100_000_000}).ok()
+        snapshot = source.snapshot(mode="disk", labels={})
+        volume = runtime.volumes.create(64, labels=task)
+
+        def costs(field):
+            return [int(it[field]) for it in http.get("/v1/usage").ok()["stored"]]
+
+        eventually(lambda: min(costs("chargedMicros")) > 0, "both to be charged")
+        http.post("/v1/budgets", {"label": "task", "value": "a", "limitMicros": 0}).ok()
+        eventually(lambda: min(costs("writtenOffMicros")) > 0, "both to be written off, the relabelled one too")
+        http.post("/v1/volumes", {"sizeMiB": 64, "labels": task}).error(402, "budget_reached")
+        http.post(route(source, ":snapshot"), {"mode": "disk", "labels": {}}).error(402, "budget_reached")
+        assert runtime.snapshots.get(snapshot["id"])["state"] == runtime.volumes.get(volume["id"])["state"] == "ready"
+
+        free = runtime.volumes.create(1024)["id"]
+        eventually(lambda: costs("chargedMicros")[0] > 0, "a volume under no budget to be charged")
+        runtime.volumes.delete(free)
+    kinds = {it["kind"]: int(it["chargedMicros"]) for it in http.get("/v1/usage").ok()["kinds"]}
+    assert kinds["volume"] == costs("chargedMicros")[0]
+    assert_balanced(server)
+
+
+def test_max_kept_counts_everything_and_revoking_deletes_it(server):
+    key = server.create_key("hoarder")
+    reader = server.http(server.create_key(None, "--read-only", account="hoarder"))
+    server.command("account", "set", "hoarder", "--max-kept", "3")
+    with server.client(key) as runtime:
+        sandbox = runtime.sandboxes.create()
+        sandbox.snapshot(mode="disk")
+        runtime.volumes.create(64)
+        for more in (runtime.sandboxes.create, lambda: runtime.volumes.create(64), lambda: sandbox.snapshot(mode="disk")):
+            with refused(409, "quota_exceeded"):
+                more()
+
+    def counts():
+        return [len(reader.get(f"/v1/{kind}").ok()["data"]) for kind in ("sandboxes", "snapshots", "volumes")]
+
+    assert counts() == [1, 1, 1]
+    server.command("key", "revoke", "hoarder", "--delete-sandboxes")
+    settles(counts, [0, 0, 0])
+
+
+def test_a_full_disk_refuses_a_snapshot_clearly_and_loses_nothing(make_server):
+    server = make_server(total_disk_mib=1024)
+    http = server.http()
+    with server.client() as runtime:
+        sandbox = runtime.sandboxes.create(disk_mib=256, memory_mib=256)
+        output(sandbox, "echo kept >note")
+        taken = []
+        for _ in range(20):
+            written = http.post(route(sandbox, ":exec"), {"command": "head -c 100M /dev/urandom >big; sync"})
+            reply = http.post(route(sandbox, ":snapshot"), {"mode": "disk"})
+            if reply.status != 200 or written.status != 200:
+                break
+            taken.append(reply.json()["id"])
+        assert "disk" in reply.error(409, "insufficient_storage")["message"]
+        assert len(runtime.snapshots.list().to_list()) == len(taken) > 1
+
+        for snapshot in taken[1:]:
+            runtime.snapshots.delete(snapshot)
+        eventually(lambda: http.post(route(sandbox, ":snapshot"), {"mode": "disk"}).status == 200, "room")
+        for holder in (sandbox, runtime.sandboxes.create(snapshot=taken[0])):
+            assert output(holder, "cat note") == "kept"
