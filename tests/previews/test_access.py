@@ -31,7 +31,7 @@ def test_the_routes_keep_one_preview_for_each_port(server, sandbox, http):
     for call in sandbox.previews.get, sandbox.previews.rotate, sandbox.previews.delete:
         with refused(404, "not_found"):
             call(PORT)
-    audited = [entry["action"] for entry in http.get("/v1/audit").ok()["data"] if "preview" in entry["action"]]
+    audited = [entry["action"] for entry in http.get("/v1/audit").ok()["events"] if "preview" in entry["action"]]
     assert audited[::-1] == [f"preview.{verb}" for verb in ["created", "updated", "created", "rotated", "deleted"]]
 
     for bad in [{"port": 0}, {"port": 65536}, {"ttlSeconds": 59}, {"expiresAt": "2001-01-01"}, {"embedOrigins": ["*"]}]:

@@ -77,6 +77,8 @@ def test_connections_carry_more_than_the_window_and_half_close(echo, forwarding)
     assert [whole == b"hello" + data + b"bye" for whole, data in zip(received, sent, strict=True)] == [True] * 3
 
 
+# The SDK's thread for a connection raises if the forward is closed before it has said goodbye.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_connection_wakes_the_sandbox_and_ends_with_it(echo, forwarding):
     with forwarding(echo, ECHO_PORT) as port:
         echo.pause()
