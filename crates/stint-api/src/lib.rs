@@ -17,6 +17,7 @@ use axum::{Router, middleware};
 use bytes::Bytes;
 use hyper::Request;
 use hyper::body::Incoming;
+use stint_build::Images;
 use stint_control::previews::Previews;
 use stint_control::{Control, Host, Webhooks};
 use tower_service::Service;
@@ -31,6 +32,7 @@ struct Api {
     host: Arc<dyn Host>,
     webhooks: Webhooks,
     previews: Previews,
+    images: Images,
     turns: Arc<Turns>,
     allowances: Arc<Allowances>,
     document: Bytes,
@@ -62,6 +64,7 @@ pub fn router(
     host: Arc<dyn Host>,
     webhooks: Webhooks,
     previews: Previews,
+    images: Images,
 ) -> Result<App, serde_json::Error> {
     let (router, document) = routes::all().finish();
     let document = serde_json::to_vec(&document)?.into();
@@ -70,6 +73,7 @@ pub fn router(
         host,
         webhooks,
         previews: previews.clone(),
+        images,
         turns: Arc::default(),
         allowances: Arc::default(),
         document,

@@ -150,7 +150,7 @@ impl Control {
         &self.0.store
     }
 
-    pub(crate) fn vault(&self) -> &Vault {
+    pub fn vault(&self) -> &Vault {
         &self.0.vault
     }
 

@@ -26,6 +26,8 @@ pub struct NewSandbox {
     pub settings: Patch,
     pub boundary: Option<String>,
     pub get_or_create: bool,
+    /// The id of an image file, in place of the default one.
+    pub image: Option<String>,
     pub snapshot: Option<StoredId>,
     pub volumes: Vec<Mount>,
 }
@@ -105,7 +107,7 @@ impl Control {
         let (config, policy) = (self.config(), caller.key.ceilings());
         let blueprint = Blueprint {
             boundary: request.boundary.unwrap_or_else(|| config.boundary.clone()),
-            image: config.image.clone(),
+            image: request.image.unwrap_or_else(|| config.image.clone()),
             size: request.size.resolve(policy)?,
             settings: Settings::defaults(policy)
                 .patched(request.settings, policy.min_seconds(config.min_seconds))?,

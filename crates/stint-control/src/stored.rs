@@ -223,7 +223,7 @@ impl Control {
         self.store().read(needed).await
     }
 
-    pub(crate) async fn storage(&self, request: storage::Request) -> Result<Vec<Item>, HostError> {
+    pub async fn storage(&self, request: storage::Request) -> Result<Vec<Item>, HostError> {
         match self.0.host.call(Request::Storage(request)).await? {
             Reply::Items(items) => Ok(items),
             _ => Err(HostError::out_of_turn()),

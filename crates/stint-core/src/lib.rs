@@ -10,6 +10,7 @@ pub mod event;
 pub mod exposure;
 pub mod funding;
 pub mod ids;
+pub mod image;
 pub mod key;
 pub mod lifecycle;
 pub mod load;

@@ -64,6 +64,7 @@ codes! {
     408 true { RequestTimeout = "request_timeout", }
     409 false {
         AlreadyExists = "already_exists",
+        BuildInProgress = "build_in_progress",
         ChecksumMismatch = "checksum_mismatch",
         Conflict = "conflict",
         DirectoryNotEmpty = "directory_not_empty",
@@ -96,7 +97,11 @@ codes! {
         UploadIncomplete = "upload_incomplete",
         VolumeAttached = "volume_attached",
     }
-    409 true { OperationPending = "operation_pending", }
+    409 true {
+        ImageBuilding = "image_building",
+        ImageNotReady = "image_not_ready",
+        OperationPending = "operation_pending",
+    }
     413 false { BodyTooLarge = "body_too_large", }
     415 false { UnsupportedMediaType = "unsupported_media_type", }
     422 false {

@@ -11,6 +11,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0004_network.sql"),
     include_str!("../migrations/0005_previews.sql"),
     include_str!("../migrations/0006_stored.sql"),
+    include_str!("../migrations/0007_images.sql"),
 ];
 
 #[derive(Debug, Clone, Copy)]

@@ -9,6 +9,7 @@ use stint_core::budget::{Budget, BudgetSource};
 use stint_core::credit::CreditState;
 use stint_core::event::{Actor, AuditEntry, Event};
 use stint_core::exposure::Terms;
+use stint_core::image::{self, Image, LogLine, Login};
 use stint_core::key::{Account, Key};
 use stint_core::lifecycle::Blueprint;
 use stint_core::load::{FINE, Load};
@@ -26,8 +27,8 @@ use stint_core::volume::{Mount, MountMode};
 use stint_core::webhook::{DeliveryState, Endpoint, Health, Webhook};
 use stint_core::{Code, Micros, Refusal, Timestamp};
 use stint_store::{
-    BudgetScope, Dialect, Filter, Grouping, LogFilter, Outcome, Receipt, Store, StoredFilter, Tx, UsageScope,
-    migrate,
+    BudgetScope, Dialect, Filter, Grouping, ImageFilter, LogFilter, Outcome, Receipt, Store, StoredFilter,
+    Tx, UsageScope, migrate,
 };
 use uuid::Uuid;
 
@@ -50,6 +51,7 @@ const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] = &[
     previews,
     network,
     stored,
+    images,
 ];
 
 type Seen = Vec<String>;
@@ -337,6 +339,27 @@ fn previews(tx: &Tx<'_>, seen: &mut Seen) {
     }
     assert_eq!(tx.previews_of(id(10)).unwrap(), [low.clone(), high.clone()]);
     note!(seen: tx.delete_preview(low.address), tx.preview(low.address), tx.preview(high.address));
+}
+
+fn images(tx: &Tx<'_>, seen: &mut Seen) {
+    let (key, ready) = (key(), image::State::Ready);
+    let mut image: Image = serde_json::from_value(serde_json::json!({
+        "id": Uuid::from_u128(70), "account": key.account, "key": key.id, "name": "app", "version": 1,
+        "tags": [], "labels": {}, "state": "queued", "source": { "kind": "oci", "steps": 0 }, "limits": {},
+        "cached_steps": 0, "defaults": {}, "notes": [], "log": image::LogSize::default(), "created_at": T0,
+    }))
+    .unwrap();
+    note!(seen: tx.next_image_version(key.id, "app"), tx.save_image(&image));
+    (image.state, image.ended_at) = (ready, Some(LATER));
+    note!(seen: tx.save_image(&image), tx.image(image.id), tx.next_image_version(key.id, "app"));
+    note!(seen: tx.images_named(key.id, "app"), tx.images_in(ready), tx.count_images(key.account, ready));
+    let filter = ImageFilter { name: image.name.clone(), state: None, cursor: Some(9), limit: 1 };
+    note!(seen: tx.list_images(&key, filter), tx.images_ended_since(T0), tx.images_without_files());
+    let line = LogLine { seq: 1, at: T0, system: true, text: "step".into() };
+    note!(seen: tx.append_image_log(image.id, &line), tx.image_log(image.id, 0), tx.delete_image_log(image.id));
+    let [registry, username, sealed_password] = ["example.com", "me", "sealed"].map(str::to_owned);
+    let login = Login { id: id(71), registry, username, sealed_password, created_at: T0 };
+    note!(seen: tx.insert_login(key.id, &login), tx.logins(key.id), tx.delete_login(key.id, "example.com"));
 }
 
 fn outbox(tx: &Tx<'_>, seen: &mut Seen) {

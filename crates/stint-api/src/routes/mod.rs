@@ -8,6 +8,10 @@ mod events;
 mod exec;
 mod file_fields;
 mod files;
+mod image_fields;
+mod image_logs;
+mod image_objects;
+mod images;
 mod ledger;
 mod limits;
 mod metrics;
@@ -46,6 +50,7 @@ pub fn all() -> Routes {
     events::add(&mut routes);
     exec::add(&mut routes);
     files::add(&mut routes);
+    images::add(&mut routes);
     ledger::add(&mut routes);
     limits::add(&mut routes);
     metrics::add(&mut routes);

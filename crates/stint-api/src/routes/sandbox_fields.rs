@@ -20,8 +20,6 @@ use super::volumes::VolumeMount;
 use crate::http::error::Result;
 use crate::http::extract::nullable;
 
-const BASE_IMAGE_NAMES: [&str; 2] = ["base", "runtime"];
-
 /// Declares a body with the fields that can change after create. `#[serde(flatten)]` would do it, but
 /// would hide unknown fields and the names of bad ones.
 macro_rules! with_settings {
@@ -123,7 +121,7 @@ with_settings! {
         cpu_floor_millis: Option<u32>,
         /// Default: the server's.
         boundary: Option<String>,
-        /// `base`, or `runtime`, which is another name for it.
+        /// `base`, which is the default, `full`, or a custom image's id, `name`, `name:tag` or `name@version`.
         image: Option<String>,
         /// `local`.
         region: Option<String>,
@@ -157,11 +155,6 @@ impl TryFrom<CreateSandbox> for NewSandbox {
         refuse_if_given("spreadFrom", fields.spread_from.as_ref())?;
         let volumes =
             fields.volumes.take().into_iter().flatten().map(TryInto::try_into).collect::<Result<_>>()?;
-        if fields.image.as_deref().is_some_and(|image| !BASE_IMAGE_NAMES.contains(&image)) {
-            return Err(
-                Refusal::new(Code::ImageNotFound, "This server has no such image.").hint("Use `base`.")
-            );
-        }
         check_region(fields.region.as_deref())?;
         let get_or_create = fields.get_or_create.unwrap_or(false);
         if get_or_create && fields.name.as_ref().is_none_or(Option::is_none) {
@@ -187,6 +180,7 @@ impl TryFrom<CreateSandbox> for NewSandbox {
             size,
             boundary,
             get_or_create,
+            image: fields.image.take(),
             snapshot,
             volumes,
             settings: Patch { network, secrets, ..fields.into_patch()? },

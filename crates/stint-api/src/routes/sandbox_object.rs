@@ -9,6 +9,7 @@ use stint_core::saving::Saving;
 use stint_core::settings::{CpuMode, IdleMode, OnIdle, OnLeaseEnd, User};
 use utoipa::ToSchema;
 
+use super::image_objects::StartOutcome;
 use super::is_false;
 use super::network::Traffic;
 use super::volumes::VolumeMount;
@@ -103,6 +104,9 @@ pub struct SandboxObject {
     pub volumes: Vec<VolumeMount>,
     /// False once it has booted again, which ends its processes.
     pub memory_restored: bool,
+    /// In the reply to a call that booted it, if its image has a start command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<StartOutcome>,
     /// `getOrCreate` found it.
     #[serde(skip_serializing_if = "is_false")]
     pub reused: bool,
@@ -165,6 +169,7 @@ impl From<Sandbox> for SandboxObject {
             snapshot_id: sandbox.from.map(|id| id.to_string()),
             volumes: sandbox.volumes.iter().map(Into::into).collect(),
             memory_restored: sandbox.boot == 1,
+            start: None,
             reused: false,
             replayed: false,
         }

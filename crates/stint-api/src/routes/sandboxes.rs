@@ -2,14 +2,15 @@
 
 use axum::Json;
 use serde::{Deserialize, Serialize};
-use stint_control::Filter;
+use stint_control::{Filter, NewSandbox};
 use stint_core::Refusal;
 use stint_core::lifecycle::Lease;
-use stint_core::sandbox::State;
+use stint_core::sandbox::{Sandbox, State};
 use stint_core::settings::{MAX_LABELS, Patch, SizeRequest, within};
 use stint_core::time::seconds;
 use utoipa::{IntoParams, ToSchema};
 
+use super::images::Service;
 use super::sandbox_fields::{CreateSandbox, UpdateSandbox};
 use super::sandbox_object::SandboxObject;
 use crate::http::context::Context;
@@ -37,9 +38,18 @@ pub fn add(routes: &mut Routes) {
     routes.post("/v1/sandboxes/{sandbox}:retention", retention, "Set how long a halted sandbox is kept");
 }
 
-async fn create(cx: Context, Body(fields): Body<CreateSandbox>) -> Answer<SandboxObject> {
-    let created = cx.control.create(&cx.caller, fields.try_into()?).await?;
-    Ok(SandboxObject { reused: created.reused, ..created.sandbox.into() })
+async fn create(cx: Context, images: Service, Body(fields): Body<CreateSandbox>) -> Answer<SandboxObject> {
+    let mut new = NewSandbox::try_from(fields)?;
+    if let Some(reference) = &new.image {
+        new.image = Some(images.file_for(&cx.caller, reference).await?);
+    }
+    let created = cx.control.create(&cx.caller, new).await?;
+    Ok(SandboxObject { reused: created.reused, ..started(&cx, &images, created.sandbox).await })
+}
+
+/// Runs the start command of a sandbox that may just have booted.
+async fn started(cx: &Context, images: &Service, sandbox: Sandbox) -> SandboxObject {
+    SandboxObject { start: images.start(&cx.caller, &sandbox).await.map(Into::into), ..sandbox.into() }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -147,8 +157,8 @@ async fn stop(cx: Context, _: Body<Empty>) -> Answer<SandboxObject> {
     Ok(cx.control.stop(&cx.caller, cx.sandbox_id()?).await?.into())
 }
 
-async fn restart(cx: Context, _: Body<Empty>) -> Answer<SandboxObject> {
-    Ok(cx.control.restart(&cx.caller, cx.sandbox_id()?).await?.into())
+async fn restart(cx: Context, images: Service, _: Body<Empty>) -> Answer<SandboxObject> {
+    Ok(started(&cx, &images, cx.control.restart(&cx.caller, cx.sandbox_id()?).await?).await)
 }
 
 /// An absent size stays as it is.
@@ -166,10 +176,10 @@ struct Resize {
     disk_mib: Option<u32>,
 }
 
-async fn resize(cx: Context, Body(resize): Body<Resize>) -> Answer<SandboxObject> {
+async fn resize(cx: Context, images: Service, Body(resize): Body<Resize>) -> Answer<SandboxObject> {
     let Resize { restart, vcpu, memory_mib, disk_mib } = resize;
     let size = SizeRequest { vcpu, memory_mib, disk_mib, ..SizeRequest::default() };
-    Ok(cx.control.resize(&cx.caller, cx.sandbox_id()?, size, restart).await?.into())
+    Ok(started(&cx, &images, cx.control.resize(&cx.caller, cx.sandbox_id()?, size, restart).await?).await)
 }
 
 async fn update(cx: Context, Body(fields): Body<UpdateSandbox>) -> Answer<SandboxObject> {

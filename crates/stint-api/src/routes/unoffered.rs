@@ -19,7 +19,6 @@ const UNOFFERED: &[(&str, &[&str])] = &[
     ("bucket mounts", &["*/mounts"]),
     ("CI", &["builds", "ci", "repositories"]),
     ("cost comparisons", &["usage/compare"]),
-    ("custom images", &["images"]),
     ("desktops", &["*/desktop"]),
     ("domains or fixed addresses", &["domains", "ips", "ports"]),
     ("feedback or support", &["feedback", "support"]),

@@ -3,6 +3,7 @@
 mod attach;
 mod connect;
 mod copy;
+mod images;
 mod network;
 mod options;
 mod ports;
@@ -67,6 +68,9 @@ pub enum Command {
     Volume(state::Volume),
     /// Delete sandboxes and their files
     Rm(sandboxes::Targets),
+    /// Pull, import, build and list custom images
+    #[command(subcommand)]
+    Image(images::Command),
 }
 
 impl Command {
@@ -84,6 +88,7 @@ impl Command {
             Self::Exec(command) => Ok(pass_on(command.run().await)),
             Self::Shell(command) => Ok(pass_on(command.run().await)),
             Self::Create(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Image(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Ls(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Top(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Cp(command) => command.run().await.map(|()| ExitCode::SUCCESS),

@@ -17,6 +17,9 @@ const LABEL: (&str, &str) = ("stint", "run");
 
 #[derive(clap::Args)]
 pub struct Run {
+    /// `full`, or one of `stint image ls` [default: base]
+    #[arg(long, value_name = "NAME[:TAG]")]
+    image: Option<String>,
     #[command(flatten)]
     size: Size,
     #[command(flatten)]
@@ -45,6 +48,7 @@ impl Run {
 
     async fn on(&self, client: &Client, signals: &mut Signals) -> Result<u8> {
         let wanted = NewSandbox {
+            image: self.image.clone(),
             labels: [(LABEL.0.into(), LABEL.1.into())].into(),
             ..self.network.add_to(self.size.sandbox())?
         };

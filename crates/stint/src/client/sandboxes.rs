@@ -23,6 +23,9 @@ pub struct Create {
     /// Attach a label
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = options::label)]
     label: Vec<Pair>,
+    /// `full`, or one of `stint image ls` [default: base]
+    #[arg(long, value_name = "NAME[:TAG]")]
+    image: Option<String>,
     #[command(flatten)]
     size: Size,
     #[command(flatten)]
@@ -45,6 +48,7 @@ impl Create {
     pub async fn run(self) -> Result<()> {
         let sandbox = NewSandbox {
             name: self.name,
+            image: self.image,
             labels: self.label.into_iter().collect(),
             env: self.identity.env.into_iter().collect(),
             user: self.identity.user.name,

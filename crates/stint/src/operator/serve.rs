@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stint_api::Port;
+use stint_build::{DefaultRegistry, Images};
 use stint_control::previews::Previews;
 use stint_control::{Config, Control, LocalHost, Store, System, Vault, Webhooks};
 use stint_core::preview::Site;
@@ -50,6 +51,8 @@ impl Serve {
         let mut config = settings.control()?;
         let notifications = settings.notifications()?;
         settings.preview_site(tls.is_some(), address.port())?;
+        let default_registry =
+            settings.default_registry.as_deref().map(DefaultRegistry::parse).transpose()?;
         stint_host::preflight()?;
 
         let data = DataDir::create(settings.data_dir())?;
@@ -78,6 +81,12 @@ impl Serve {
         }
         let server = Server {
             host: Arc::new(LocalHost::new(&data.path, capacity)),
+            images: stint_build::Config {
+                data_dir: data.path.clone(),
+                cache_dir: settings.cache_dir().to_owned(),
+                reachable: settings.reachable()?,
+                default_registry,
+            },
             data,
             notifications,
             preview_site: settings.preview_site(is_tls, port.address().port())?,
@@ -93,6 +102,7 @@ impl Serve {
 struct Server {
     data: DataDir,
     host: Arc<LocalHost>,
+    images: stint_build::Config,
     notifications: Notifications,
     preview_site: Site,
     supervised: bool,
@@ -100,7 +110,7 @@ struct Server {
 
 impl Server {
     async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
-        let Self { data, host, notifications, preview_site, supervised } = self;
+        let Self { data, host, images, notifications, preview_site, supervised } = self;
         let vault = Vault::open(&data.path)?;
         let store = data.store()?;
         host_process::ensure(&data, &host, Restart::Always).await?;
@@ -117,7 +127,9 @@ impl Server {
         let webhooks = Webhooks::new(control.clone(), reachable);
         let notifier = tokio::spawn(Notifier { webhooks: webhooks.clone(), mailer, retry_speedup }.run());
         let previews = Previews::new(control.clone(), preview_site);
-        let router = stint_api::router(control.clone(), host, webhooks, previews)?;
+        let images = Images::open(control.clone(), images).await?;
+        tokio::spawn(images.clone().run());
+        let router = stint_api::router(control.clone(), host, webhooks, previews, images)?;
 
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

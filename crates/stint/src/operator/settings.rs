@@ -118,6 +118,9 @@ pub struct Settings {
     /// One sandbox's traffic in 24 hours, both ways together [default: 512000]
     #[arg(long, env = "STINT_DAILY_TRAFFIC_MIB", value_name = "MIB")]
     daily_traffic_mib: Option<u32>,
+    /// Where an image reference without a host is pulled from; NAMESPACE goes before names without a slash
+    #[arg(long, env = "STINT_DEFAULT_REGISTRY", value_name = "HOST[/NAMESPACE]")]
+    pub default_registry: Option<String>,
     /// The mail server for warnings of low credit, such as smtps://USER:PASSWORD@example.com
     #[arg(long, env = "STINT_SMTP_URL", value_name = "URL", hide_env_values = true)]
     smtp_url: Option<String>,

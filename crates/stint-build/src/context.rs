@@ -1,0 +1,96 @@
+//! The files that a `COPY` can name: a build's context, less what its `.dockerignore` leaves out.
+
+use stint_wire::image::{LONE, TREE};
+
+use crate::spool::{Files, Member, clean};
+use crate::{Result, failed};
+
+/// The path itself, and each directory above it.
+fn prefixes(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(end, _)| &path[..end]).chain([path])
+}
+
+/// Braces and a leading `!` are plain characters in Docker's patterns.
+fn matches(pattern: &str, path: &str) -> bool {
+    if !pattern.contains(['*', '?', '[', '\\']) {
+        return pattern == path;
+    }
+    let pattern = pattern.replace('{', "\\{").replace('}', "\\}");
+    fast_glob::glob_match(if pattern.starts_with('!') { format!("\\{pattern}") } else { pattern }, path)
+}
+
+/// Patterns, each with whether it is an exception. The last that matches decides.
+pub struct Dockerignore(Vec<(bool, String)>);
+
+impl Dockerignore {
+    pub fn parse(text: &str) -> Self {
+        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
+        let rules = lines.filter(|line| !line.starts_with('#')).map(|line| {
+            line.strip_prefix('!').map_or((false, clean(line)), |rest| (true, clean(rest.trim())))
+        });
+        Self(rules.filter(|(_, pattern)| !pattern.is_empty()).collect())
+    }
+
+    pub fn excludes(&self, path: &str) -> bool {
+        let deciding =
+            self.0.iter().rfind(|(_, pattern)| prefixes(path).any(|prefix| matches(pattern, prefix)));
+        deciding.is_some_and(|(is_exception, _)| !is_exception)
+    }
+
+    pub fn has_exceptions(&self) -> bool {
+        self.0.iter().any(|(is_exception, _)| *is_exception)
+    }
+}
+
+pub enum Found {
+    /// By its own name, without its directory.
+    File(String, Member),
+    /// By its path beneath a directory that was named.
+    Beneath(String, Member),
+}
+
+pub fn find(files: &Files, source: &str) -> Result<Vec<Found>> {
+    let pattern = clean(source);
+    let select = |(path, member): (&String, &Member)| {
+        if pattern.is_empty() {
+            return Some(Found::Beneath(path.clone(), member.clone()));
+        }
+        let matched = prefixes(path).find(|prefix| matches(&pattern, prefix))?;
+        Some(match path.get(matched.len() + 1..) {
+            Some(rest) => Found::Beneath(rest.to_owned(), member.clone()),
+            None => Found::File(path.rsplit('/').next()?.to_owned(), member.clone()),
+        })
+    };
+    let found: Vec<_> = files.iter().filter_map(select).collect();
+    if found.is_empty() && !pattern.is_empty() && !pattern.contains(['*', '?', '[']) {
+        return Err(failed(format!(
+            "the build's context has no {source:?}; check the path and .dockerignore"
+        )));
+    }
+    Ok(found)
+}
+
+/// Names the files as the guest expects them in the tar of a copy.
+pub fn arrange(found: Vec<Found>) -> Vec<(String, Member)> {
+    let top = if matches!(found[..], [Found::File(..)]) { LONE } else { TREE };
+    let name = |(Found::File(name, member) | Found::Beneath(name, member))| (format!("{top}/{name}"), member);
+    found.into_iter().map(name).collect()
+}
+
+#[test]
+fn sources_select_what_the_ignore_file_leaves() {
+    let member = crate::spool::Spool::new(&std::env::temp_dir()).unwrap().add(&b""[..], 0o644).unwrap();
+    let paths = ["a.py", "a.log", "keep.log", "src/b.py", "src/x/c.pyc", "cache/d"];
+    let mut files: Files = paths.map(|path| (path.to_owned(), member.clone())).into();
+    let ignore = Dockerignore::parse("\u{feff}*.log\r\n!keep.log\r\n# a.py\r\n**/*.pyc\r\n/cache/\r\n");
+    files.retain(|path, _| !ignore.excludes(path));
+    let names = |source| {
+        find(&files, source)
+            .ok()
+            .map(|found| arrange(found).into_iter().map(|file| file.0).collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(names(".").unwrap(), "tree/a.py tree/keep.log tree/src/b.py");
+    assert_eq!(names("./src/").unwrap(), "tree/b.py");
+    assert_eq!(names("../src/*.py").unwrap(), "lone/b.py");
+    assert_eq!(names("a.log"), None);
+}
