@@ -111,13 +111,13 @@ impl Admission {
     }
 
     /// Memory is short when little more could be had, under the total or from the machine.
-    pub fn measure_memory(&self, parent: &Cgroup) -> Result<bool> {
+    pub fn measure_memory(&self, parent: &Cgroup) -> Result<()> {
         let cap = self.memory_cap(&self.settings.lock());
         let held = parent.memory_bytes()?.saturating_sub(parent.reclaimable_bytes()?);
         let short =
             cap.saturating_sub(held).min(self.available_memory()?) < cap / SHORT_OF_MEMORY_BELOW_ONE_IN;
         self.memory_is_short.store(short, Ordering::Relaxed);
-        Ok(short)
+        Ok(())
     }
 
     /// Whether the last measurement found no room on disk.

@@ -31,8 +31,11 @@ pub struct Host {
     /// What happened unasked.
     pub events: broadcast::Sender<Report>,
     pub settings_changed: Notify,
+    pub snapshot_taken: Notify,
     slots: Mutex<HashMap<String, Slot>>,
     pub boots: Semaphore,
+    /// Starts from snapshots queue apart, so that a large fork holds up no create or wake.
+    pub restores: Semaphore,
     pub dumps: Semaphore,
     teardowns: Arc<Semaphore>,
 }
@@ -44,8 +47,10 @@ impl Host {
             machine,
             events: broadcast::Sender::new(WATCH_BACKLOG),
             settings_changed: Notify::new(),
+            snapshot_taken: Notify::new(),
             slots: Mutex::default(),
             boots: Semaphore::new(MOST_BOOTS_AT_ONCE.min(2 * cores)),
+            restores: Semaphore::new(MOST_BOOTS_AT_ONCE.min(2 * cores)),
             dumps: Semaphore::new(MOST_BOOTS_AT_ONCE.min(cores.max(2))),
             teardowns: Arc::new(Semaphore::new(TEARDOWN_BACKLOG)),
         })
@@ -84,8 +89,9 @@ impl Host {
         let booted = if new && spec.boot > 1 {
             Err(HostError::NotFound(spec.id))
         } else {
-            let _permit = self.boots.acquire().await;
-            self.on_machine(move |machine| machine.boot(&spec, None)).await
+            let _permit =
+                if new && spec.from.is_some() { &self.restores } else { &self.boots }.acquire().await;
+            self.on_machine(move |machine| machine.boot(&spec, machine.origin(&spec)?)).await
         };
         let (running, record) = booted.inspect_err(|_| {
             if new {
@@ -103,6 +109,7 @@ impl Host {
 
     pub async fn freeze(&self, id: &str) -> Result<Report> {
         let mut sandbox = self.turn(id).await?;
+        let ran = sandbox.record.condition == Condition::Running;
         sandbox.freeze(FreezeCause::Requested)?;
         let cgroup = self.machine.cgroups.child(id);
         if sandbox.live.is_some() && cgroup.is_freezing() {
@@ -111,6 +118,9 @@ impl Host {
             let frozen = move || Ok((!cgroup.is_freezing()).then_some(()));
             error::log(id, blocking(|| wait::until("every task to freeze", FREEZE_TIMEOUT, frozen)).await);
             sandbox = slot.lock_owned().await;
+        }
+        if ran {
+            sandbox.settle().await?;
         }
         Ok(self.report(&mut sandbox))
     }

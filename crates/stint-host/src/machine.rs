@@ -19,7 +19,7 @@ use crate::cgroup::{Cgroup, Meters};
 use crate::data_dir::DataDir;
 use crate::disk::{MIB, Pool};
 use crate::error::{self, Context, HostError, Result, unless_absent};
-use crate::memory::{self, Origin};
+use crate::memory::Origin;
 use crate::network;
 use crate::record::Record;
 
@@ -35,7 +35,6 @@ pub struct Machine {
     /// The parent of every sandbox's cgroup.
     pub cgroups: Cgroup,
     pub pool: Pool,
-    pub saved: memory::Store,
     pub admission: Admission,
     pub gateway: Arc<Gateway>,
     boundaries: Vec<Arc<dyn Boundary>>,
@@ -55,10 +54,8 @@ impl Machine {
     pub fn open(data: Arc<DataDir>, gateway: Arc<Gateway>, cache_dir: &Path) -> Result<Self> {
         let cgroups = Cgroup::parent(&data)?;
         crate::storage::remove_image_drafts(&data.path)?;
-        let pool = Pool::open(&data)?;
         Ok(Self {
-            saved: memory::Store::open(&pool.root())?,
-            pool,
+            pool: Pool::open(&data)?,
             admission: Admission::new(&cgroups)?,
             boundaries: vec![Arc::new(Container::new(data.clone(), cache_dir)?)],
             gateway,
@@ -184,7 +181,7 @@ impl Machine {
         if record.condition == Condition::Saved {
             return self.clear(id, fate);
         }
-        self.saved.remove(id)?;
+        self.pool.saved.remove(id)?;
         // The disk takes over the record before the cgroup goes.
         let saved = if fate == Fate::Keep { self.pool.save_record(id, record) } else { Ok(()) };
         self.clear(id, fate).and(saved)

@@ -62,8 +62,7 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
         host.turn_or_new(&id, || record.clone()).await;
     }
     for id in saved {
-        let mut sandbox = host.turn(&id).await?;
-        (sandbox.record.condition, sandbox.saved_bytes) = (Condition::Saved, machine.saved.memory_bytes(&id));
+        host.turn(&id).await?.record.condition = Condition::Saved;
     }
     Ok(())
 }

@@ -30,8 +30,6 @@ pub struct Sandbox {
     pub live: Option<Live>,
     pub cleanup: Option<Cleanup>,
     pub saving: Option<Arc<Saving>>,
-    /// What its saved memory takes on disk.
-    pub saved_bytes: u64,
     /// The host has dropped this slot, and whoever waited for it must look again.
     pub forgotten: bool,
 }
@@ -52,7 +50,6 @@ impl Sandbox {
             live: None,
             cleanup: None,
             saving: None,
-            saved_bytes: 0,
             forgotten: false,
         }))
     }
@@ -67,7 +64,7 @@ impl Sandbox {
             running_ms: self.record.running_us(Now::read().monotonic_us) / 1000,
             cpu_us: self.record.cpu_us,
             memory_bytes: memory.unwrap_or(0),
-            disk_bytes: machine.pool.bytes(&self.id) + self.saved_bytes,
+            disk_bytes: machine.pool.bytes(&self.id) + machine.pool.saved.bytes(&self.id),
             traffic: self.record.traffic,
             network_version: self.link().and_then(|link| link.network_version()),
             memory_short: machine.admission.memory_is_short(),
@@ -109,9 +106,6 @@ impl Sandbox {
         }
         self.read_meters();
         self.saving.take().inspect(|saving| saving.abandon());
-        if condition != Condition::Saved {
-            self.saved_bytes = 0;
-        }
         self.record.enter(condition, Now::read().monotonic_us);
         let running = self.live.take().map(|live| live.running);
         error::log(&self.id, running.as_ref().map_or(Ok(()), |it| it.cgroup.save_record(&self.record)));

@@ -82,6 +82,7 @@ async fn run_until_exit(host: Arc<Host>) -> Result<()> {
     let listener = UnixListener::bind(&socket).to("listen")?;
     tokio::spawn(watchdog::watch_disk(host.clone()));
     tokio::spawn(memory::watch_memory(host.clone()));
+    tokio::spawn(memory::share_pages(host.clone()));
     supervisor::spawn(host.machine.data.clone())?;
     tracing::info!(sandboxes = host.all().len(), "the host process is ready");
 

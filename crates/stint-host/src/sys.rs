@@ -139,6 +139,26 @@ pub fn physical_extents(file: BorrowedFd, ranges: &mut Vec<std::ops::Range<u64>>
     }
 }
 
+/// Makes a range of `to` share the blocks of `from`, if the kernel finds their bytes equal.
+pub fn dedupe(
+    from: BorrowedFd,
+    from_offset: u64,
+    to: BorrowedFd,
+    to_offset: u64,
+    length: u64,
+) -> io::Result<()> {
+    const FIDEDUPERANGE: libc::Ioctl = 0xC018_9436;
+    // `struct file_dedupe_range`: offset, length, a count of 1; and that one's descriptor, offset and results.
+    let mut range = [from_offset, length, 1, fd_u64(to), to_offset, 0, 0];
+    // SAFETY: the request reads and writes the header and one destination, which is all of `range`.
+    check(unsafe { libc::ioctl(from.as_raw_fd(), FIDEDUPERANGE, range.as_mut_ptr()) })?;
+    let [status @ .., _, _, _, _] = range[6].to_ne_bytes();
+    match i32::from_ne_bytes(status) {
+        0.. => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(-errno)),
+    }
+}
+
 /// Shows a detached mount's owners through a user namespace's id map.
 pub fn map_mount_ids(mount: BorrowedFd, user_namespace: BorrowedFd) -> io::Result<()> {
     let attributes = libc::mount_attr {

@@ -146,6 +146,11 @@ impl Cgroup {
         Ok(pids.lines().any(|line| line.parse() == Ok(pid)))
     }
 
+    pub fn threads(&self) -> Result<Vec<u32>> {
+        let threads = fs::read_to_string(self.unified("cgroup.threads")).to("list a sandbox's threads")?;
+        Ok(threads.lines().filter_map(|line| line.parse().ok()).collect())
+    }
+
     pub fn limit_cpu(&self, cpus: u32) -> Result<()> {
         let file = self.cpu_quota_file();
         match try_write(&file, &(u64::from(cpus) * CPU_PERIOD_US).to_string()) {

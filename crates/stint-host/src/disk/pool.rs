@@ -16,6 +16,7 @@ use super::loop_device::{Access, LoopDevice};
 use super::{Disk, MIB, grow, mount};
 use crate::data_dir::{self, DataDir, path_of};
 use crate::error::{Context, HostError, Result, unless_absent};
+use crate::memory;
 use crate::record::{self, Record};
 use crate::storage::{Drafts, Snapshots, Volumes, clone_file};
 use crate::wait::{self, RELEASE_TIMEOUT};
@@ -44,6 +45,7 @@ const LARGE_DISK: u64 = 16 * MIB;
 pub struct Pool {
     pub snapshots: Snapshots,
     pub volumes: Volumes,
+    pub saved: memory::Store,
     pub drafts: Drafts,
     root: OwnedFd,
     disks: File,
@@ -89,6 +91,7 @@ impl Pool {
         Ok(Self {
             snapshots: Snapshots::open(&path_of(&root), path_of(&root).join(TEMPLATES), drafts.clone())?,
             volumes: Volumes::open(&path_of(&root), &data.name, drafts.clone())?,
+            saved: memory::Store::open(&path_of(&root), drafts.clone())?,
             drafts,
             disks: File::open(path_of(&root).join(DISKS)).to("open the disk pool")?,
             file: File::open(&path).to_path("open", &path)?,
@@ -97,10 +100,6 @@ impl Pool {
             making_template: Mutex::default(),
             empty_bytes: Mutex::default(),
         })
-    }
-
-    pub fn root(&self) -> PathBuf {
-        path_of(&self.root)
     }
 
     pub fn path(&self, id: &str) -> PathBuf {
@@ -208,11 +207,11 @@ impl Pool {
         })
     }
 
-    /// The bytes that all disks hold, each counted beyond its template, with the snapshots and volumes.
+    /// The bytes that all disks hold, each counted beyond its template, with saved memory, snapshots and volumes.
     pub fn total_bytes(&self) -> Result<u64> {
         let disks: u64 = self.ids()?.iter().map(|id| self.bytes(id)).sum();
         let volumes: u64 = self.volumes.items()?.iter().map(|item| item.stored_bytes).sum();
-        Ok(disks + volumes + self.snapshots.total_bytes()?)
+        Ok(disks + volumes + self.saved.total_bytes() + self.snapshots.total_bytes()?)
     }
 
     fn open_disk(&self, id: &str, flags: OFlags) -> Result<File> {

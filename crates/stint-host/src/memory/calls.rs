@@ -5,16 +5,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use stint_wire::host::{Condition, Failure, Grant, Report};
+use tempfile::TempDir;
 use tokio::sync::Mutex;
 
+use super::manifest::seal;
 use super::steps::Subject;
-use super::store::Draft;
+use super::store::MEMORY;
+use super::tasks::Obstacle;
 use crate::error::{self, HostError, Result};
 use crate::host::{Host, finished};
 use crate::record::Now;
 use crate::sandbox::{Sandbox, Turn};
-use crate::watchdog;
+use crate::{wait, watchdog};
 
+const SETTLING_TRIES: u32 = 30;
+const SETTLING_TIMEOUT: Duration = Duration::from_secs(1);
 const MEASURING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A save in progress. It does not hold the sandbox's turn, so that any other call can end it.
@@ -38,6 +43,31 @@ impl Saving {
 }
 
 impl Sandbox {
+    /// For a sandbox that was running until just now: if it froze where it cannot be saved, lets it run on a little.
+    pub async fn settle(&mut self) -> Result<()> {
+        for tries_left in (0..SETTLING_TRIES).rev() {
+            let (Some(live), Condition::Frozen(cause), None) =
+                (&self.live, self.record.condition, &self.saving)
+            else {
+                break;
+            };
+            let cgroup = live.running.cgroup.clone();
+            let obstacle = wait::blocking(move || {
+                wait::until("every task to freeze", SETTLING_TIMEOUT, || {
+                    Ok((!cgroup.is_freezing()).then_some(()))
+                })?;
+                Obstacle::find(&cgroup)
+            });
+            if !matches!(obstacle.await, Ok(Some(Obstacle::Waiting(_)))) || tries_left == 0 {
+                break;
+            }
+            self.thaw(self.record.grant)?;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            self.freeze(cause)?;
+        }
+        Ok(())
+    }
+
     /// Ends any save in progress, and returns once the processes are left alone.
     pub async fn interrupt_save(&mut self) {
         if let Some(saving) = self.saving.take() {
@@ -62,7 +92,12 @@ impl Host {
         let (report, cleanup) = (self.report(&mut sandbox), sandbox.cleanup.clone());
         drop(sandbox);
         finished(cleanup).await?;
+        self.measure_memory().await;
         Ok(report)
+    }
+
+    async fn measure_memory(self: &Arc<Self>) {
+        error::log("", self.on_machine(|machine| machine.admission.measure_memory(&machine.cgroups)).await);
     }
 
     async fn save_frozen(self: &Arc<Self>, mut sandbox: Turn) -> Result<Turn> {
@@ -98,32 +133,33 @@ impl Host {
         id: String,
         subject: Subject,
         saving: Arc<Saving>,
-    ) -> Result<Draft> {
+    ) -> Result<TempDir> {
         let _permit = self.dumps.acquire().await;
         self.on_machine(move |machine| {
             // Most of the waiting for the disk is done here, where a wake need not wait too.
             saving.is_wanted().and_then(|()| subject.flush())?;
             let dumping = saving.dumping.blocking_lock();
             saving.is_wanted()?;
-            let (draft, spec) = machine.dump_with_disk(&id, &subject, &|| saving.is_wanted())?;
+            let draft = machine.pool.drafts.directory()?;
+            let spec = machine.dump(&id, &subject, draft.path(), &|| saving.is_wanted())?;
             drop(dumping);
-            machine.make_durable(&draft, spec).map(|()| draft)
+            seal(&draft.path().join(MEMORY), spec)?;
+            machine.pool.saved.flush().map(|()| draft)
         })
         .await
     }
 
-    async fn commit(self: &Arc<Self>, sandbox: &mut Turn, draft: Draft) -> Result<()> {
+    async fn commit(self: &Arc<Self>, sandbox: &mut Turn, draft: TempDir) -> Result<()> {
         let (id, mut record) = (sandbox.id.clone(), sandbox.record.clone());
         let cgroup = self.machine.cgroups.child(&id);
-        sandbox.saved_bytes = self
-            .on_machine(move |machine| {
-                machine.commit_save(&id, &draft, record.clone())?;
-                // Before the kill, or the next host process could adopt what is dying and drop the save.
-                record.condition = Condition::Saved;
-                error::log(&id, cgroup.save_record(&record));
-                Ok(machine.saved.memory_bytes(&id))
-            })
-            .await?;
+        self.on_machine(move |machine| {
+            machine.commit_save(&id, draft.path(), record.clone())?;
+            // Before the kill, or the next host process could adopt what is dying and drop the save.
+            record.condition = Condition::Saved;
+            error::log(&id, cgroup.save_record(&record));
+            Ok(())
+        })
+        .await?;
         let running = sandbox.end(Condition::Saved)?;
         self.clean_up(sandbox, running, None);
         Ok(())
@@ -139,7 +175,7 @@ impl Host {
         drop(permit);
         match restored {
             Ok((running, record)) => {
-                (sandbox.record, sandbox.saved_bytes) = (record, 0);
+                sandbox.record = record;
                 watchdog::guard(self, sandbox, running);
                 Ok(())
             }
@@ -147,30 +183,17 @@ impl Host {
                 tracing::error!(sandbox = sandbox.id, "{problem}");
                 self.end(sandbox)?;
                 let _ = finished(sandbox.cleanup.clone()).await;
-                Err(HostError::Corrupt(format!("{problem}. The sandbox has stopped, and keeps its files")))
+                Err(HostError::Corrupt(problem))
             }
             Err(error) => Err(error),
         }
     }
 }
 
-/// When memory runs short, tells the server of each sandbox that it could save.
 pub async fn watch_memory(host: Arc<Host>) {
-    let mut was_short = false;
     loop {
         tokio::time::sleep(MEASURING_INTERVAL).await;
-        let measured = host.on_machine(|machine| machine.admission.measure_memory(&machine.cgroups)).await;
-        let short = matches!(measured, Ok(true));
-        error::log("", measured.map(drop));
-        if short && !was_short {
-            for slot in host.all() {
-                let mut sandbox = slot.lock().await;
-                if matches!(sandbox.record.condition, Condition::Frozen(_)) {
-                    let _ = host.events.send(host.report(&mut sandbox));
-                }
-            }
-        }
-        was_short = short;
+        host.measure_memory().await;
     }
 }
 

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use stint_wire::host::Spec;
+use tempfile::TempDir;
 
-use super::store::Draft;
 use crate::error::{Context, HostError, Result};
 
 /// A line with the CRC-32 of the rest, which is JSON.
@@ -48,15 +48,20 @@ pub fn seal(directory: &Path, spec: Spec) -> Result<()> {
     write().to("finish saving the memory")
 }
 
+/// The id of the sandbox that was saved.
+pub fn source(directory: &Path) -> Option<String> {
+    Some(decode(&fs::read(directory.join(MANIFEST)).ok()?).ok()?.spec.id)
+}
+
 /// Links to saved memory, for one restore: it may change them, and outlasts the original's removal.
 pub struct Memory {
     manifest: Manifest,
-    links: Draft,
+    links: TempDir,
 }
 
 impl Memory {
     /// Verifies all but the pages, which nothing parses.
-    pub fn open(directory: &Path, links: Draft) -> Result<Self> {
+    pub fn open(directory: &Path, links: TempDir) -> Result<Self> {
         let manifest = decode(&found(MANIFEST, fs::read(directory.join(MANIFEST)))?)?;
         for name in manifest.files.keys() {
             found(name, fs::hard_link(directory.join(name), links.path().join(name)))?;

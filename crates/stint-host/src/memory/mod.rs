@@ -2,10 +2,14 @@
 
 mod calls;
 mod manifest;
+mod share;
+mod snapshots;
 mod steps;
 mod store;
+mod tasks;
 
 pub use calls::{Saving, watch_memory};
-pub use manifest::{Memory, seal};
+pub use manifest::Memory;
+pub use snapshots::{Unsealed, share_pages};
 pub use steps::{Origin, Subject};
 pub use store::Store;

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use stint_wire::host::{Condition, Spec};
 
-use super::store::{self, DISK, Draft, MEMORY};
-use super::{Memory, seal};
+use super::Memory;
+use super::store::{self, MEMORY};
+use super::tasks::Obstacle;
 use crate::boundary::{Boundary, Capture, Fate};
 use crate::cgroup::Cgroup;
 use crate::disk::MIB;
@@ -16,6 +17,7 @@ use crate::error::{Context, HostError, Result};
 use crate::machine::{Machine, Running};
 use crate::record::Record;
 use crate::recovery;
+use crate::storage::{DISK, clone_file};
 
 const MEASURING_INTERVAL: Duration = Duration::from_millis(100);
 /// Pages that processes share are saved once for each of them, and deleted files are saved whole.
@@ -47,19 +49,23 @@ pub struct Origin {
 }
 
 impl Machine {
-    /// Dumps into a new `directory`, which is then to be sealed with the spec that is returned.
-    /// `while_still` runs at the instant that the dump shows.
-    pub fn dump(
+    /// Fills a draft with the memory and the disk of one instant. The memory is then to be sealed with the
+    /// spec that is returned.
+    pub(super) fn dump(
         &self,
+        id: &str,
         subject: &Subject,
-        directory: &Path,
-        while_still: &mut dyn FnMut() -> Result<()>,
+        draft: &Path,
         is_wanted: &dyn Fn() -> Result<()>,
     ) -> Result<Spec> {
+        let directory = &draft.join(MEMORY);
         let Subject { boundary, cgroup, pid } = subject;
         let spec = cgroup.load_spec()?;
         if !spec.volumes.is_empty() {
             return Err(HostError::Failed("the memory of a sandbox with volumes cannot be saved".to_owned()));
+        }
+        if let Some(obstacle) = Obstacle::find(cgroup)? {
+            return Err(HostError::Failed(obstacle.explain()));
         }
         let room = || self.admission.measure_disk_room(&self.cgroups, &self.pool);
         let expected = cgroup.memory_bytes()?.saturating_sub(cgroup.reclaimable_bytes()?);
@@ -84,51 +90,32 @@ impl Machine {
             }
             if written > room_at_first || room()? == 0 { Err(no_room()) } else { Ok(()) }
         };
-        let lock = self.saved.lock();
+        let while_still = &mut || self.clone_disk(id, Some(subject), draft);
+        let lock = self.pool.drafts.lock();
         boundary.save(Capture { cgroup, pid: *pid, directory, lock, while_still, patrol: &mut patrol })?;
         Ok(spec)
     }
 
-    pub(super) fn dump_with_disk(
-        &self,
-        id: &str,
-        subject: &Subject,
-        is_wanted: &dyn Fn() -> Result<()>,
-    ) -> Result<(Draft, Spec)> {
-        let draft = self.saved.draft()?;
-        let mut clone_disk = || {
-            subject.flush()?;
-            store::clone_file(&self.pool.path(id), &draft.path().join(DISK)).to("clone the disk").map(drop)
-        };
-        let spec = self.dump(subject, &draft.path().join(MEMORY), &mut clone_disk, is_wanted)?;
-        Ok((draft, spec))
-    }
-
-    pub(super) fn make_durable(&self, draft: &Draft, spec: Spec) -> Result<()> {
-        seal(&draft.path().join(MEMORY), spec)?;
-        self.saved.flush()
-    }
-
     /// From here on, a host that finds the sandbox without processes takes it as saved.
-    pub(super) fn commit_save(&self, id: &str, draft: &Draft, mut record: Record) -> Result<()> {
+    pub(super) fn commit_save(&self, id: &str, draft: &Path, mut record: Record) -> Result<()> {
         record.condition = Condition::Ended;
         self.pool.save_record(id, &record)?;
-        self.saved.commit(id, draft)
+        self.pool.saved.commit(id, draft)
     }
 
     /// Restores over a copy of the saved disk, so that an attempt which fails has changed nothing.
     pub(super) fn restore(&self, id: &str, saved: &Record) -> Result<(Running, Record)> {
-        let (directory, draft) = (self.saved.path(id), self.saved.draft()?);
-        let memory = Memory::open(&directory.join(MEMORY), self.saved.draft()?)?;
+        let (directory, draft) = (self.pool.saved.path(id), self.pool.drafts.directory()?);
+        let memory = Memory::open(&directory.join(MEMORY), self.pool.drafts.directory()?)?;
         let copy = draft.path().join(DISK);
-        let disk = store::clone_file(&directory.join(DISK), &copy).to("clone the saved disk")?;
+        let disk = clone_file(&directory.join(DISK), &copy).to("clone the saved disk")?;
         let spec = memory.spec().clone();
         let (running, mut record) = self.boot(&spec, Some(Origin { memory, disk: Some(disk) }))?;
         record.carry_on_from(saved);
         let commit = || {
             self.pool.replace(id, &copy)?;
             running.cgroup.save_record(&record)?;
-            self.saved.remove(id)
+            self.pool.saved.remove(id)
         };
         match commit() {
             Ok(spent) => drop(tokio::task::spawn_blocking(|| drop(spent))),
@@ -143,12 +130,12 @@ impl Machine {
     /// Settles the saves and wakes that a host process died in, and returns the sandboxes that are saved.
     pub fn recover_saved(&self) -> Result<Vec<String>> {
         let mut saved = Vec::new();
-        for id in self.saved.ids()? {
+        for id in self.pool.saved.ids()? {
             let cgroup = self.cgroups.child(&id);
             let record = cgroup.load_record()?.filter(Record::has_processes);
             let instance = record.and_then(|it| it.pid).map(|pid| recovery::find_instance(pid, &cgroup));
             if instance.transpose()?.flatten().is_some() || !self.pool.path(&id).exists() {
-                self.saved.remove(&id)?;
+                self.pool.saved.remove(&id)?;
             } else {
                 cgroup.remove()?;
                 self.remove_socket(&id)?;

@@ -12,7 +12,7 @@ use super::{check_id, clone_file, images, missing, volumes};
 use crate::error::{self, Context, HostError, Result};
 use crate::host::{FREEZE_TIMEOUT, Host, finished};
 use crate::machine::Machine;
-use crate::memory::Subject;
+use crate::memory::{Subject, Unsealed};
 use crate::sandbox::Turn;
 use crate::wait;
 
@@ -77,6 +77,9 @@ impl Host {
         if ran {
             // With this cause only the grant holds it, so a host process that restarts lets it run again.
             sandbox.freeze(FreezeCause::WindowLapsed)?;
+            if memory {
+                error::log(id, sandbox.settle().await);
+            }
         }
         let captured = self.capture(&mut sandbox, draft.path().to_owned(), memory).await;
         if ran {
@@ -87,18 +90,26 @@ impl Host {
         }
         drop(sandbox);
         self.on_machine(move |machine| {
-            captured.and_then(|()| machine.pool.snapshots.publish(draft.path(), &snapshot, &group))
+            captured?.map_or(Ok(()), |memory| memory.seal(draft.path()))?;
+            machine.pool.snapshots.publish(draft.path(), &snapshot, &group)
         })
-        .await
+        .await?;
+        self.snapshot_taken.notify_one();
+        Ok(())
     }
 
     /// Fills a snapshot's draft from a sandbox that is not running.
-    async fn capture(self: &Arc<Self>, sandbox: &mut Turn, draft: PathBuf, memory: bool) -> Result<()> {
+    async fn capture(
+        self: &Arc<Self>,
+        sandbox: &mut Turn,
+        draft: PathBuf,
+        memory: bool,
+    ) -> Result<Option<Unsealed>> {
         if sandbox.record.condition == Condition::Destroyed {
             return Err(HostError::NotFound(sandbox.id.clone()));
         }
         if memory {
-            return Err(HostError::Unsupported("this host takes only disk snapshots".to_owned()));
+            return self.capture_memory(sandbox, draft).await.map(Some);
         }
         finished(sandbox.cleanup.clone()).await.map_err(|failure| HostError::Failed(failure.message))?;
         let (id, subject) = (sandbox.id.clone(), subject_of(sandbox));
@@ -106,7 +117,7 @@ impl Host {
             let cgroup = machine.cgroups.child(&id);
             let frozen = || Ok((!cgroup.is_freezing()).then_some(()));
             error::log(&id, wait::until("every task to freeze", FREEZE_TIMEOUT, frozen));
-            machine.clone_disk(&id, subject.as_ref(), &draft)
+            machine.clone_disk(&id, subject.as_ref(), &draft).map(|()| None)
         })
         .await
     }
@@ -115,7 +126,7 @@ impl Host {
 impl Machine {
     /// The filesystem is flushed, never frozen, so no crash can leave it so. The clone is of one instant,
     /// and its journal makes it whole when it is mounted.
-    fn clone_disk(&self, id: &str, subject: Option<&Subject>, draft: &Path) -> Result<()> {
+    pub fn clone_disk(&self, id: &str, subject: Option<&Subject>, draft: &Path) -> Result<()> {
         subject.map_or(Ok(()), Subject::flush)?;
         clone_file(&self.pool.path(id), &draft.join(DISK)).to("clone the disk").map(drop)
     }

@@ -12,9 +12,9 @@ mod volumes;
 use std::fs;
 use std::path::Path;
 
-pub use drafts::{Drafts, clone_file};
+pub use drafts::{Drafts, clone_file, sync};
 pub use images::remove_drafts as remove_image_drafts;
-pub use snapshots::Snapshots;
+pub use snapshots::{DISK, SHARING_PENDING, Snapshots};
 use stint_wire::storage::{Item, Kind};
 pub use volumes::{Mounted, Volumes};
 
@@ -30,7 +30,7 @@ fn check_id(id: &str) -> Result<&str> {
         .ok_or_else(|| HostError::Failed(format!("an id is 1 to {LONGEST_ID} letters, digits, - or _")))
 }
 
-fn names_in(directory: &Path) -> Result<Vec<String>> {
+pub fn names_in(directory: &Path) -> Result<Vec<String>> {
     let names = fs::read_dir(directory).and_then(|entries| {
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     });

@@ -154,12 +154,15 @@ impl Snapshots {
     }
 }
 
-/// For the memory half.
-#[allow(dead_code)]
 impl Snapshots {
-    /// Oldest first.
-    pub fn in_group(&self, group: &str) -> Vec<String> {
-        self.ledger(group).lock().ids().map(str::to_owned).collect()
+    pub fn path(&self, id: &str) -> PathBuf {
+        self.root.join(id)
+    }
+
+    /// The ids of each group, oldest first.
+    pub fn by_group(&self) -> Vec<Vec<String>> {
+        let ledgers: Vec<_> = self.ledgers.lock().values().cloned().collect();
+        ledgers.iter().map(|ledger| ledger.lock().ids().map(str::to_owned).collect()).collect()
     }
 
     /// To be called when a snapshot's files have moved to other blocks, as by sharing pages.

@@ -1,12 +1,14 @@
 //! Saves and restores a container's processes with CRIU. `docs/memory.md` tells how.
 
 mod dev;
+mod image;
 pub mod jail;
 mod loopback;
 mod protobuf;
 mod restore;
 mod save;
 mod session;
+mod tree;
 
 use std::fs::File;
 use std::io::Write;

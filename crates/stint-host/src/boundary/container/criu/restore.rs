@@ -11,6 +11,7 @@ use std::thread;
 use rustix::process::{Pid, PidfdFlags};
 use rustix::thread::LinkNameSpaceType;
 
+use super::image::Image;
 use super::jail::{FIRST_FD, Job};
 use super::protobuf::Message;
 use super::session::{Outcome, RESTORE, Scratch, Session, option};
@@ -140,16 +141,12 @@ fn find_image(directory: &Path, prefix: &str) -> Option<PathBuf> {
 
 /// Replaces the image of the user namespace, the only one that holds host ids.
 fn set_ids(directory: &Path, first_id: u32) -> io::Result<()> {
-    const MAGIC_BYTES: usize = 8;
     let path = find_image(directory, "userns-").ok_or(io::ErrorKind::NotFound)?;
     let extent = Message::default().number(1, 0_u8).number(2, first_id).number(3, IDS_PER_SANDBOX);
-    let entry = Message::default().bytes(1, &extent).bytes(2, &extent).0;
-    let mut bytes = fs::read(&path)?;
-    bytes.truncate(MAGIC_BYTES);
-    bytes.extend(u32::try_from(entry.len()).map_err(io::Error::other)?.to_ne_bytes());
-    bytes.extend(entry);
+    let mut image = Image::decode(&fs::read(&path)?)?;
+    image.entries = vec![Message::default().bytes(1, &extent).bytes(2, &extent)];
     // The old file is a link to the original.
     fs::remove_file(&path)?;
-    fs::write(&path, bytes)?;
+    fs::write(&path, image.encode()?)?;
     fs::set_permissions(&path, Permissions::from_mode(0o644))
 }

@@ -12,7 +12,7 @@ use stint_wire::guest::OOM_COUNTER_FD;
 use super::jail::{FIRST_FD, Job};
 use super::protobuf::Message;
 use super::session::{DUMP, Outcome, Scratch, Session, option};
-use super::{Criu, DEV, EXTERNAL_MOUNTS, EXTERNALS, Externals, GUEST, dev};
+use super::{Criu, DEV, EXTERNAL_MOUNTS, EXTERNALS, Externals, GUEST, dev, tree};
 use crate::boundary::Capture;
 use crate::boundary::container::channel;
 use crate::cgroup::read_number;
@@ -66,7 +66,7 @@ impl Criu {
         // CRIU thaws the cgroup while it holds the tasks, and one that crashed has not frozen it again.
         let _ = fs::write(path_of(&unified).join("cgroup.freeze"), "1");
         match outcome? {
-            Outcome::Done => Ok(()),
+            Outcome::Done => tree::mend(directory).to("mend the saved process tree"),
             Outcome::Refused(why) => Err(HostError::Failed(format!(
                 "the sandbox holds something that cannot be saved; end the process that has it. CRIU says: {why}"
             ))),
