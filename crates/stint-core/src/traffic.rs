@@ -90,7 +90,8 @@ impl Books {
         let charged = due.min(sandbox.meter.traffic.held).min(coverable);
         let amount = Tally { charged, written_off: due - charged };
 
-        self.outbound.reserved_bytes -= from_reserve;
+        // Books for a preview know of no reservation.
+        self.outbound.reserved_bytes = self.outbound.reserved_bytes.saturating_sub(from_reserve);
         self.outbound.sent_bytes += sent_bytes;
         self.outbound.free_bytes += free;
         self.outbound.cost.add(amount);
