@@ -54,7 +54,8 @@ def test_a_multi_stage_dockerfile_builds_and_is_cached(small, build, output, con
         return image, [line["text"] for line in lines if line["stream"] == "build"]
 
     image, printed = attempt("given")
-    assert (printed, image["build"]["cachedSteps"]) == (["made it"], 0)
+    # The two stages unpack their common base once.
+    assert (printed, image["build"]["cachedSteps"]) == (["made it"], 1)
     command = "echo $B $(pwd) /app/* $(cat /app/word uid /document /unpacked/inner/file) $(stat -c %u:%g:%a /renamed)"
     expected = "fallback /home/step /app/deep /app/word given 123 one two bundled 7:8:604\n"
     assert output(image, command) == expected
@@ -112,7 +113,7 @@ def test_the_start_command_runs_at_every_boot(small, build, runtime):
         sandbox.stop()
         sandbox.restart()
 
-    ends = build(dockerfile="FROM web", start={"command": "exit 4", "ready_port": 1})
+    ends = build(dockerfile="FROM web", start={"command": "exit 4", "ready_port": 8080})
     start = runtime.sandboxes.create(image=ends["id"]).info["start"]
     assert (start["state"], start["exitCode"]) == ("exited", 4)
 

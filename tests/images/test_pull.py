@@ -111,16 +111,21 @@ def test_tokens_and_redirects_obey_the_address_rules(closed, runtime, build, fai
 
 
 def test_the_keys_policy_binds_a_pull(server, small, tmp_path):
-    def pull(policy):
+    def puller(policy):
         (tmp_path / "policy.toml").write_text(f"version = 1\n{policy}")
-        with server.client(server.create_key(None, "--policy", str(tmp_path / "policy.toml"))) as runtime:
-            return runtime.images.build(image=small, build={"disk_mib": 64}, on_log=lambda _: None)
+        runtime = server.client(server.create_key(None, "--policy", str(tmp_path / "policy.toml")))
+        return lambda: runtime.images.build(image=small, build={"disk_mib": 64}, on_log=lambda _: None)
 
-    assert pull('[network]\nallow = ["127.0.0.1"]')["state"] == "ready"
+    assert puller('[network]\nallow = ["127.0.0.1"]')()["state"] == "ready"
     with pytest.raises(ApiError, match="network policy"):
-        pull('[network]\nallow = ["example.com"]')
+        puller('[network]\nallow = ["example.com"]')()
+
+    # There is room for a build's sandbox until images of 2 MiB or more have taken 16 MiB.
+    pull = puller("max_stored_mib = 80")
+    assert pull()["state"] == "ready"
     with pytest.raises(ApiError, match="max_stored_mib"):
-        pull("max_stored_mib = 1")
+        for _ in range(9):
+            pull()
 
 
 @pytest.mark.parametrize("form", [Image.oci_archive, Image.docker_archive])
