@@ -1,7 +1,6 @@
 """Ending a server on purpose: a signal, `stint down` and `stint purge`."""
 
 import signal
-import time
 
 import pytest
 
@@ -32,7 +31,7 @@ def test_an_interrupted_server_spares_its_sandboxes_and_says_so(own_server, sand
 
 
 @pytest.mark.parametrize("server_up", [True, False], ids=["server up", "server down"])
-def test_down_pauses_everything_and_ends_both_processes(own_server, sandbox, server_up):
+def test_down_saves_everything_and_ends_both_processes(own_server, sandbox, server_up):
     process = sandbox.spawn(f"memory=kept; {until_file('go')}; echo $memory")
     init = host.init_pid(sandbox)
     if not server_up:
@@ -40,9 +39,7 @@ def test_down_pauses_everything_and_ends_both_processes(own_server, sandbox, ser
 
     own_server.command("down")
     assert (own_server.pid("server"), own_server.pid("host")) == (None, None)
-    used = host.cpu_counters(init)["usage_usec"]
-    time.sleep(0.5)
-    assert host.cpu_counters(init)["usage_usec"] == used
+    assert not host.is_alive(init)
     own_server.command("down")
 
     own_server.start()

@@ -102,7 +102,11 @@ def test_max_kept_counts_everything_and_revoking_deletes_it(server):
         sandbox = runtime.sandboxes.create()
         sandbox.snapshot(mode="disk")
         runtime.volumes.create(64)
-        for more in (runtime.sandboxes.create, lambda: runtime.volumes.create(64), lambda: sandbox.snapshot(mode="disk")):
+        for more in (
+            runtime.sandboxes.create,
+            lambda: runtime.volumes.create(64),
+            lambda: sandbox.snapshot(mode="disk"),
+        ):
             with refused(409, "quota_exceeded"):
                 more()
 
@@ -114,24 +118,27 @@ def test_max_kept_counts_everything_and_revoking_deletes_it(server):
     settles(counts, [0, 0, 0])
 
 
-def test_a_full_disk_refuses_a_snapshot_clearly_and_loses_nothing(make_server):
-    server = make_server(total_disk_mib=1024)
-    http = server.http()
-    with server.client() as runtime:
-        sandbox = runtime.sandboxes.create(disk_mib=256, memory_mib=256)
-        output(sandbox, "echo kept >note")
-        taken = []
-        for _ in range(20):
-            written = http.post(route(sandbox, ":exec"), {"command": "head -c 100M /dev/urandom >big; sync"})
-            reply = http.post(route(sandbox, ":snapshot"), {"mode": "disk"})
-            if reply.status != 200 or written.status != 200:
-                break
-            taken.append(reply.json()["id"])
-        assert "disk" in reply.error(409, "insufficient_storage")["message"]
-        assert len(runtime.snapshots.list().to_list()) == len(taken) > 1
+def test_a_full_disk_refuses_clearly_and_loses_nothing(own_server):
+    def restart_with_disk(mib):
+        own_server.stop()
+        own_server.settings["total_disk_mib"] = mib
+        own_server.start()
 
-        for snapshot in taken[1:]:
-            runtime.snapshots.delete(snapshot)
-        eventually(lambda: http.post(route(sandbox, ":snapshot"), {"mode": "disk"}).status == 200, "room")
-        for holder in (sandbox, runtime.sandboxes.create(snapshot=taken[0])):
-            assert output(holder, "cat note") == "kept"
+    with own_server.client(max_retries=4) as runtime:
+        sandbox = runtime.sandboxes.create()
+        checksum = output(sandbox, "head -c 140M /dev/urandom >big; cksum big")
+        kept = sandbox.snapshot(mode="disk")["id"]
+        sandbox.pause()
+
+        restart_with_disk(128)
+        for more in (sandbox.snapshot, sandbox.fork, lambda: runtime.volumes.create(64)):
+            with refused(409, "insufficient_storage") as raised:
+                more()
+            assert "total-disk-mib" in str(raised.value)
+        assert [it["id"] for it in runtime.snapshots.list().to_list()] == [kept]
+        [failed] = runtime.snapshots.list(state="failed").to_list()
+        assert "disk" in failed["error"]
+
+        restart_with_disk(4096)
+        for holder in (sandbox, sandbox.fork(), runtime.sandboxes.create(snapshot=kept)):
+            assert output(holder, "cksum big") == checksum

@@ -23,9 +23,8 @@ WITNESS = f"memory=kept; while :; do {until_file('ask')}; rm ask; echo $memory >
 
 
 def assert_whole(sandbox):
-    assert output(sandbox, f"rm -f answer; touch ask; until [ -s answer ]; do sleep 0.02; done; cat answer note") == (
-        "kept\nwritten"
-    )
+    ask = "rm -f answer; touch ask; until [ -s answer ]; do sleep 0.02; done"
+    assert output(sandbox, f"{ask}; cat answer note") == "kept\nwritten"
 
 
 def shelved(server):

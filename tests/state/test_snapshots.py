@@ -1,5 +1,7 @@
 """Snapshots of files, what they cost, and forks."""
 
+import os
+
 import pytest
 
 from support.checks import MIB, eventually, output, refused, settles
@@ -61,18 +63,25 @@ def test_only_its_own_key_uses_a_snapshot(server):
 
 
 def test_shared_blocks_are_billed_once_and_any_snapshot_can_go(runtime, sandbox):
-    output(sandbox, WRITE.format(count=100, seek=0))
+    """FULL_SIZE=1 makes it fifty snapshots of 1 GiB."""
+    mib, count = (1024, 50) if os.environ.get("FULL_SIZE") else (100, 10)
+
+    def is_billed_once():
+        return mib + len(taken) - 1 <= billed(runtime) / MIB < 1.3 * mib
+
+    output(sandbox, WRITE.format(count=mib, seek=0))
     taken = []
-    for index in range(10):
+    for index in range(count):
         output(sandbox, WRITE.format(count=1, seek=index))
         taken.append((sandbox.snapshot(mode="disk")["id"], output(sandbox, "cksum big")))
     sandbox.delete()
-    eventually(lambda: 109 * MIB <= billed(runtime) < 130 * MIB, "each block to be billed once")
+    eventually(is_billed_once, "each block to be billed once")
+    print(f"{count} snapshots of {mib} MiB are billed for {billed(runtime) // MIB} MiB")
 
     for index in (4, 0):
         runtime.snapshots.delete(taken.pop(index)[0])
-    eventually(lambda: 107 * MIB <= billed(runtime) < 130 * MIB, "the oldest's blocks to fall to the next")
-    for snapshot, checksum in taken[::3]:
+    eventually(is_billed_once, "the oldest's blocks to fall to the next")
+    for snapshot, checksum in (taken[0], taken[3], taken[-1]):
         with runtime.sandboxes.create(snapshot=snapshot) as copy:
             assert output(copy, "cksum big") == checksum
     for snapshot, _ in taken:

@@ -93,7 +93,9 @@ def test_a_resize_boots_the_same_files_at_the_new_size(runtime, http):
 def test_the_commands(server, key):
     def stint(*arguments, status=0):
         env = {**os.environ, "STINT_URL": server.url, "STINT_KEY": key}
-        done = subprocess.run([server.binary, *arguments], env=env, input="", capture_output=True, text=True, timeout=100)
+        done = subprocess.run(
+            [server.binary, *arguments], env=env, input="", capture_output=True, text=True, timeout=100
+        )
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 
@@ -103,7 +105,9 @@ def test_the_commands(server, key):
     stint("exec", "home", "--", "sh", "-c", "echo own >note")
     stint("resize", "home", "--memory", "256M")
     stint("snapshot", "create", "home", "--disk-only", "--name", "start")
-    assert stint("run", "--snapshot", "start", "-v", "data:/data:ro", "--", "cat", "note", "/data/note") == "own\nshared\n"
+    assert (
+        stint("run", "--snapshot", "start", "-v", "data:/data:ro", "--", "cat", "note", "/data/note") == "own\nshared\n"
+    )
     assert len(stint("fork", "home", "-n", "2").split()) == 2
     for kind, name in [("snapshot", "start"), ("volume", "data")]:
         assert name in stint(kind, "ls")

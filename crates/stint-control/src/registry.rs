@@ -18,6 +18,8 @@ pub(crate) struct Entry {
     pub activity: Mutex<Activity>,
     /// Its key, policy or limits may have changed.
     pub needs_review: AtomicBool,
+    /// The host has been asked to save it, and has not answered.
+    pub is_being_saved: AtomicBool,
     /// Its gateway has asked for more bytes.
     pub wants_traffic: AtomicBool,
     /// The version of its network that the host last confirmed.
@@ -46,6 +48,7 @@ impl Entry {
             activity: Mutex::new(Activity::recovered(&sandbox, now)),
             record: watch::Sender::new(Arc::new(sandbox)),
             needs_review: AtomicBool::new(false),
+            is_being_saved: AtomicBool::new(false),
             wants_traffic: AtomicBool::new(false),
             enforced_network: AtomicU64::new(0),
             owner: Arc::default(),

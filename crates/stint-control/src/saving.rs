@@ -4,6 +4,7 @@
 //! sandbox's owner lock: a wake goes straight to the host, which gives up the save for it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, stream};
 use stint_core::Refusal;
@@ -53,23 +54,24 @@ impl Control {
         if before.state != State::Paused || before.saving == Saving::Saved {
             return Ok(());
         }
+        entry.is_being_saved.store(true, Ordering::Relaxed);
         let outcome = self.0.host.report(Request::Save { id: entry.id.to_string() }).await;
+        entry.is_being_saved.store(false, Ordering::Relaxed);
         let owner = entry.own().await;
         let after = owner.sandbox();
-        match outcome {
-            Err(error) if after.state == State::Paused && after.paused_at == before.paused_at => {
-                self.record_failed_save(&owner, error).await
-            }
-            // It may have been woken meanwhile, so only what the host says now counts.
-            _ => {
-                self.tend(&owner).await;
-                Ok(())
-            }
+        if let Err(error) = outcome
+            && after.state == State::Paused
+            && after.paused_at == before.paused_at
+        {
+            self.record_failed_save(&owner, error).await?;
         }
+        // It may have been woken meanwhile, so only what the host says now counts.
+        self.tend(&owner).await;
+        Ok(())
     }
 
     async fn record_failed_save(&self, owner: &Owner, error: HostError) -> Result<(), Refusal> {
-        // A host that can save nothing says so once, at start-up, rather than in an event for every pause.
+        // A host that can save nothing says so in `saveError`, but not in an event for every pause.
         let expected = matches!(error, HostError::Refused(Failure { code: ErrorCode::Unsupported, .. }));
         self.commit(owner, move |change| {
             let first = change.sandbox.saving == Saving::Unsaved;

@@ -87,7 +87,9 @@ impl Control {
             });
             settled.await?;
         }
-        if sandbox.state == State::Stopped {
+        // The host would answer only after the save, and a wake would wait for both. The save tends it next.
+        let saving = sandbox.state == State::Paused && owner.is_being_saved.load(Ordering::Relaxed);
+        if sandbox.state == State::Stopped || saving {
             return Ok(());
         }
         let alive = |report: &Report| !matches!(report.condition, Condition::Ended | Condition::Destroyed);

@@ -122,7 +122,7 @@ pub struct Stored {
     pub counted_through: Timestamp,
     pub tally: Tally,
     pub retention_days: Option<u32>,
-    /// What retention counts from.
+    /// What retention counts from: its making, an extension, or a volume's last use.
     pub retained_from: Timestamp,
     pub created_at: Timestamp,
     pub ready_at: Option<Timestamp>,
@@ -245,12 +245,14 @@ impl Stored {
         Ok(())
     }
 
-    /// Brings its retention within the ceiling. A volume's counts from its last use.
+    /// Brings its retention within the ceiling. A volume has none of its own, so it follows the ceiling up too.
     pub fn tighten(&mut self, policy: &Policy) {
-        let Some(ceiling) = policy.max_retention_days else { return };
-        let from = if self.kind() == Kind::Volume { self.retained_from } else { self.created_at };
-        if self.expires_at().is_none_or(|end| end > from + DAY * ceiling) {
-            (self.retention_days, self.retained_from) = (Some(ceiling), from);
+        if self.kind() == Kind::Volume {
+            self.retention_days = policy.max_retention_days;
+        } else if let Some(ceiling) = policy.max_retention_days
+            && self.expires_at().is_none_or(|end| end > self.created_at + DAY * ceiling)
+        {
+            (self.retention_days, self.retained_from) = (Some(ceiling), self.created_at);
         }
     }
 

@@ -97,7 +97,12 @@ async fn limits(cx: Context) -> Answer<Json<Limits>> {
         trial: None,
         account: vec![
             count("sandbox.count", "Sandboxes running at once", terms.max_running, fleet.active),
-            count("sandbox.kept", "Sandboxes running, paused or stopped", terms.max_kept, fleet.kept),
+            count(
+                "sandbox.kept",
+                "Sandboxes, snapshots, volumes and images",
+                terms.max_kept,
+                fleet.kept + fleet.stored,
+            ),
         ],
         credit: credit.map(Into::into),
     }))

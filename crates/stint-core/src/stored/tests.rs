@@ -24,6 +24,15 @@ fn extensions_never_outlast_the_ceiling() {
     assert_eq!(image.expires_at(), Some(T0 + DAY * 8));
 }
 
+#[test]
+fn a_volume_stops_expiring_when_the_ceiling_is_lifted() {
+    let policy = Policy { max_retention_days: Some(7), ..Policy::default() };
+    let mut volume = ready(Content::Volume { size_mib: 64 }, &policy);
+    assert_eq!(volume.expires_at(), Some(T0 + DAY * 7));
+    volume.tighten(&Policy::OPEN);
+    assert_eq!(volume.expires_at(), None);
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 

@@ -67,7 +67,7 @@ fn value(AccountSummary { account, terms, fleet, credit }: &AccountSummary) -> V
         "name": account.name,
         "running": fleet.active,
         "maxRunning": terms.max_running,
-        "kept": fleet.kept,
+        "kept": fleet.kept + fleet.stored,
         "maxKept": terms.max_kept,
         "balanceMicros": credit.as_ref().map(|credit| credit.balance),
         "createdAt": account.created_at.to_string(),
@@ -78,7 +78,7 @@ fn row(AccountSummary { account, terms, fleet, credit }: &AccountSummary) -> [St
     [
         account.name.clone(),
         format!("{} of {}", fleet.active, terms.max_running),
-        format!("{} of {}", fleet.kept, terms.max_kept),
+        format!("{} of {}", fleet.kept + fleet.stored, terms.max_kept),
         credit.as_ref().map_or("unlimited".to_owned(), |credit| credit.balance.to_string()),
     ]
 }
