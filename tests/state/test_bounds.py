@@ -119,18 +119,21 @@ def test_max_kept_counts_everything_and_revoking_deletes_it(server):
 
 
 def test_a_full_disk_refuses_clearly_and_loses_nothing(own_server):
-    def restart_with_disk(mib):
+    def restart_with(**settings):
         own_server.stop()
-        own_server.settings["total_disk_mib"] = mib
+        own_server.settings.update(settings)
         own_server.start()
 
     with own_server.client(max_retries=4) as runtime:
         sandbox = runtime.sandboxes.create()
         checksum = output(sandbox, "head -c 140M /dev/urandom >big; cksum big")
         kept = sandbox.snapshot(mode="disk")["id"]
+        process = sandbox.spawn("sleep 300")
         sandbox.pause()
 
-        restart_with_disk(128)
+        restart_with(total_disk_mib=128, save_after_seconds=1)
+        assert "disk" in eventually(lambda: sandbox.refresh().info["saveError"], "the save to fail")
+        assert own_server.http().get("/v1/events", type="sandbox.save_failed").ok()["data"]
         for more in (sandbox.snapshot, sandbox.fork, lambda: runtime.volumes.create(64)):
             with refused(409, "insufficient_storage") as raised:
                 more()
@@ -139,6 +142,7 @@ def test_a_full_disk_refuses_clearly_and_loses_nothing(own_server):
         [failed] = runtime.snapshots.list(state="failed").to_list()
         assert "disk" in failed["error"]
 
-        restart_with_disk(4096)
+        restart_with(total_disk_mib=4096)
         for holder in (sandbox, sandbox.fork(), runtime.sandboxes.create(snapshot=kept)):
             assert output(holder, "cksum big") == checksum
+        assert process.refresh()["state"] == "running"

@@ -452,7 +452,7 @@ fn stored(tx: &Tx<'_>, seen: &mut Seen) {
     );
     assert_eq!(
         tx.list_stored(Kind::Snapshot, account, Some(key), &narrow).unwrap().items,
-        [snapshot.clone()]
+        std::slice::from_ref(&snapshot)
     );
     assert_eq!(tx.volume_holders(volume.id).unwrap().len(), 1);
     assert!(tx.has_snapshot_over("base").unwrap() && !tx.has_snapshot_over("other").unwrap());
