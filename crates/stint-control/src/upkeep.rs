@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use stint_core::funding::{BLOCKED_RETRY, Shortfall};
+use stint_core::funding::Shortfall;
 use stint_core::sandbox::{Halt, State, StopReason};
 use stint_core::settings::IdleMode;
 use stint_core::time::HOUR;
@@ -140,8 +140,7 @@ impl Control {
     /// Renews the window when that is due, and gives the host the bounds as they now stand.
     async fn keep_funded(&self, owner: &Owner, mut report: Report, reviewed: bool) -> Result<(), Refusal> {
         let (frozen, meter) = (report.condition != Condition::Running, owner.sandbox().meter);
-        let asked = owner.wants_traffic.swap(false, Ordering::Relaxed)
-            || (reviewed && meter.traffic.grant.last.is_some());
+        let asked = owner.wants_traffic.swap(false, Ordering::Relaxed);
         if frozen || asked || reviewed || meter.hold.is_none_or(|hold| hold.renew_at <= self.now()) {
             if frozen {
                 report = self.withdraw_grant(owner).await?.unwrap_or(report);
@@ -168,12 +167,6 @@ impl Control {
                 // Short of money, it still runs out the window that it has paid for.
                 Ok(()) | Err(_) => {}
             }
-        }
-        let traffic = owner.sandbox().meter.traffic;
-        if asked && traffic.grant.last.is_none() && traffic.is_at_bound(traffic.this_boot) {
-            // Only holds are in the way, and the gateway is waiting.
-            owner.wants_traffic.store(true, Ordering::Relaxed);
-            self.0.registry.tend_by(owner.id, self.now() + BLOCKED_RETRY);
         }
         let (id, grant) = (owner.id.to_string(), grant(&owner.sandbox()));
         let request = if frozen { Request::Thaw { id, grant } } else { Request::Renew(vec![(id, grant)]) };

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use stint_wire::network::{Traffic, TrafficGrant, TrafficLimit};
 
-use crate::funding::{Books, Charge, Purse, SHARES, shortest_hold};
+use crate::funding::{Books, Charge, SHARES};
 use crate::meter::{Product, Reading, Tally};
 use crate::sandbox::Sandbox;
 use crate::time::DAY;
@@ -115,8 +115,6 @@ impl Books {
             }
             sandbox.meter.traffic.reserved_bytes + sandbox.rates.traffic_bytes(sandbox.meter.traffic.held)
         };
-        // What is left is then needed for running, and would never come free for traffic.
-        let broke = self.least(sandbox, Purse::remaining) < shortest_hold(sandbox) + shortest_hold(sandbox);
 
         let meter = &mut sandbox.meter.traffic;
         if meter.day_began.is_some_and(|began| began + DAY <= now) {
@@ -125,10 +123,12 @@ impl Books {
         let left_today = daily_cap_bytes.saturating_sub(meter.day_bytes);
         // The host may still be acting on the old bound, so it never moves back.
         let until_sent_bytes = meter.grant.until_sent_bytes.max(meter.this_boot.sent_bytes + window);
-        let last = match until_sent_bytes <= meter.this_boot.sent_bytes {
-            _ if left_today == 0 => Some(TrafficLimit::DailyCap),
-            true if broke => Some(TrafficLimit::SpendingLimit),
-            _ => None,
+        // Only a limit that is all but spent has nothing free. Waiting for holds to end could take minutes.
+        let unfunded = asked && until_sent_bytes <= meter.this_boot.sent_bytes;
+        let last = if left_today == 0 {
+            Some(TrafficLimit::DailyCap)
+        } else {
+            unfunded.then_some(TrafficLimit::SpendingLimit)
         };
         meter.grant = TrafficGrant {
             until_sent_bytes,
