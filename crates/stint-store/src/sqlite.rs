@@ -18,6 +18,8 @@ use crate::{Dialect, Engine, Job, StoreError, Tx, migrate};
 const QUEUED_WRITES: usize = 1_024;
 const WRITES_PER_COMMIT: usize = 64;
 const READERS: usize = 8;
+/// How long a write that nobody waits for may wait for another's commit to share.
+const SHARING_PATIENCE: Duration = Duration::from_millis(25);
 /// How long to wait for another process's transaction.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -122,6 +124,8 @@ type Write = (Job, oneshot::Sender<Result<()>>);
 pub(crate) struct Sqlite {
     path: PathBuf,
     writes: mpsc::Sender<Write>,
+    /// Taken along by the next commit.
+    unhurried: Arc<Mutex<Vec<Write>>>,
     reader_slots: Arc<Semaphore>,
     idle_readers: Arc<Mutex<Vec<Database>>>,
 }
@@ -138,12 +142,12 @@ impl Sqlite {
         writer.query("PRAGMA journal_mode = WAL", &[])?;
         let writer = writer.migrated()?;
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
-        std::thread::Builder::new()
-            .name("store".to_owned())
-            .spawn(move || write_all(&writer, queue))
-            .map_err(failed)?;
+        let unhurried = Arc::<Mutex<_>>::default();
+        let taken_along = unhurried.clone();
+        let thread = std::thread::Builder::new().name("store".to_owned());
+        thread.spawn(move || write_all(&writer, queue, &taken_along)).map_err(failed)?;
         let reader_slots = Arc::new(Semaphore::new(READERS));
-        Ok(Self { path: path.to_owned(), writes, reader_slots, idle_readers: Arc::default() })
+        Ok(Self { path: path.to_owned(), writes, unhurried, reader_slots, idle_readers: Arc::default() })
     }
 }
 
@@ -152,10 +156,11 @@ fn private_file(path: &Path) -> Result<std::fs::File> {
     file.map_err(|error| failed(format!("{}: {error}", path.display())))
 }
 
-fn write_all(database: &Database, mut queue: mpsc::Receiver<Write>) {
+fn write_all(database: &Database, mut queue: mpsc::Receiver<Write>, unhurried: &Mutex<Vec<Write>>) {
     let mut batch = Vec::new();
     while queue.blocking_recv_many(&mut batch, WRITES_PER_COMMIT) > 0 {
-        let (jobs, waiters): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let earlier = std::mem::take(&mut *unhurried.lock());
+        let (jobs, waiters): (Vec<_>, Vec<_>) = earlier.into_iter().chain(batch.drain(..)).unzip();
         let outcome = database.commit(jobs);
         for waiter in waiters {
             let _ = waiter.send(outcome.clone());
@@ -169,6 +174,25 @@ impl Engine for Sqlite {
         let (waiter, outcome) = oneshot::channel();
         self.writes.send((job, waiter)).await.map_err(failed)?;
         outcome.await.map_err(failed)?
+    }
+
+    async fn write_unhurried(&self, job: Job) -> Result<()> {
+        let (waiter, mut outcome) = oneshot::channel();
+        self.unhurried.lock().push((job, waiter));
+        if let Ok(shared) = tokio::time::timeout(SHARING_PATIENCE, &mut outcome).await {
+            return shared.map_err(failed)?;
+        }
+        self.write(Box::new(|_| true)).await?;
+        outcome.await.map_err(failed)?
+    }
+
+    /// Runs here and now, since handing a few microseconds of work to a thread takes ten times as long.
+    async fn look_up(&self, job: Job) -> Result<()> {
+        let reader = self.idle_readers.lock().pop();
+        let Some(reader) = reader else { return self.read(job).await };
+        reader.view(job)?;
+        self.idle_readers.lock().push(reader);
+        Ok(())
     }
 
     async fn read(&self, job: Job) -> Result<()> {
