@@ -139,6 +139,18 @@ def test_versions_and_tags_and_what_outlives_a_delete(server, small, build, runt
     assert build(dockerfile="FROM small", name="app")["version"] == 3
 
 
+def test_another_key_of_the_account_sees_no_variables_and_no_log(server, small):
+    with (
+        server.client(server.create_key(account="image-team")) as maker,
+        server.client(server.create_key(None, "--read-only", "--account-wide", account="image-team")) as reader,
+    ):
+        image = maker.images.build(image=small, env={"TOKEN": "private"}, on_log=lambda _: None)
+        assert image["env"] == {"TOKEN": "private"}
+        assert [seen["env"] for seen in [reader.images.get(image["id"]), *reader.images.list()]] == [{}, {}]
+        with pytest.raises(ApiError, match="no more"):
+            reader.images.logs(image["id"])
+
+
 def test_a_delete_cancels_a_build(small, runtime):
     image = runtime.images.create(dockerfile="FROM small\nRUN echo begun; sleep 600")
     eventually(lambda: "begun" in [line["text"] for line in runtime.images.logs(image["id"])["lines"]], "the step")

@@ -124,8 +124,7 @@ def test_the_keys_policy_binds_a_pull(server, small, tmp_path):
     pull = puller("max_stored_mib = 80")
     assert pull()["state"] == "ready"
     with pytest.raises(ApiError, match="max_stored_mib"):
-        for _ in range(9):
-            pull()
+        [pull() for _ in range(9)]
 
 
 @pytest.mark.parametrize("form", [Image.oci_archive, Image.docker_archive])

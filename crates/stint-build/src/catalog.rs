@@ -5,7 +5,7 @@ use stint_core::event::AuditEntry;
 use stint_core::image::{self, Image, ImageId, MAX_TAGS, State, not_found};
 use stint_core::settings::within;
 use stint_core::stored::Kind;
-use stint_core::{Code, Refusal, Timestamp};
+use stint_core::{Code, KeyId, Refusal, Timestamp};
 use stint_store::Tx;
 
 use crate::{ImageFilter, Images, Result};
@@ -53,10 +53,16 @@ pub fn forget(tx: &Tx<'_>, image: &mut Image) -> Result<()> {
     Ok(tx.delete_image_log(image.id)?)
 }
 
+/// Variables and commands may hold secrets, so only the image's own key sees them.
+fn as_seen_by(key: KeyId, image: Image) -> Image {
+    if image.key == key { image } else { Image { defaults: Default::default(), ..image } }
+}
+
 impl Images {
     pub async fn get(&self, caller: &Caller, id: ImageId) -> Result<Image> {
         let image = self.store().read(move |tx| Ok(tx.image(id)?)).await?;
-        image.filter(|image| caller.key.sees(image.account, image.key)).ok_or_else(|| not_found(id))
+        let image = image.filter(|image| caller.key.sees(image.account, image.key));
+        image.map(|image| as_seen_by(caller.key.id, image)).ok_or_else(|| not_found(id))
     }
 
     async fn own(&self, caller: &Caller, id: ImageId) -> Result<Image> {
@@ -65,7 +71,8 @@ impl Images {
 
     pub async fn list(&self, caller: &Caller, filter: ImageFilter) -> Result<Page<Image>> {
         let key = caller.key.clone();
-        self.store().read(move |tx| Ok(tx.list_images(&key, filter)?)).await
+        let Page { items, next } = self.store().read(move |tx| Ok(tx.list_images(&key, filter)?)).await?;
+        Ok(Page { items: items.into_iter().map(|image| as_seen_by(caller.key.id, image)).collect(), next })
     }
 
     /// One of the key's own, by id, `name`, `name:tag` or `name@version`.

@@ -21,6 +21,8 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_GAP: Duration = Duration::from_millis(10);
 /// A stop writes back everything that the sandbox left dirty.
 const CALL_PATIENCE: Duration = Duration::from_secs(110);
+/// Packing an image copies and hashes all of it.
+const FLATTEN_PATIENCE: Duration = Duration::from_secs(1_500);
 
 pub struct LocalHost {
     run_dir: PathBuf,
@@ -65,8 +67,10 @@ impl LocalHost {
     /// Repeating a call changes nothing, so one that met a dying host process goes to its successor.
     async fn insist(&self, request: &Request) -> Result<(UnixStream, Reply), HostError> {
         let deadline = Instant::now() + CONNECT_PATIENCE;
+        let flattens = matches!(request, Request::Storage(stint_wire::storage::Request::Flatten { .. }));
+        let patience = if flattens { FLATTEN_PATIENCE } else { CALL_PATIENCE };
         loop {
-            match timeout(CALL_PATIENCE, self.exchange(request)).await.map_err(no_answer)? {
+            match timeout(patience, self.exchange(request)).await.map_err(no_answer)? {
                 Ok((_, Reply::Failed(failure))) => return Err(HostError::Refused(failure)),
                 Ok(answer) => return Ok(answer),
                 Err(FrameError::Closed | FrameError::Io(_)) if Instant::now() < deadline => {
