@@ -2,8 +2,10 @@
 
 DATA_DIR ?= /var/lib/stint
 LISTEN ?= 127.0.0.1:7420
-# The build that the black-box tests run: release, or debug, which compiles sooner.
-PROFILE ?= release
+# The build that the black-box tests run: debug, which checks arithmetic and compiles sooner, or release.
+PROFILE ?= debug
+# The black-box tests mostly wait, so more of them than there are cores can run at once.
+WORKERS ?= 3
 
 export PATH := $(PATH):$(HOME)/.cargo/bin
 export STINT_BIN = $(CURDIR)/target/$(PROFILE)/stint
@@ -49,7 +51,7 @@ test-black-box:
 	@scripts/setup host compiler python browser
 	@scripts/criu.sh >/dev/null
 	$(CARGO_BUILD_TESTED)
-	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider $(ARGS)
+	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 humaneval:
 	$(if $(FILE),,$(error Name the tasks: make humaneval FILE=HumanEval.jsonl.gz))

@@ -24,8 +24,8 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def binary_under_test() -> Path:
-    path = Path(os.environ.get("STINT_BIN", CHECKOUT / "target/release/stint")).resolve()
-    assert path.exists(), f"{path} is missing: run `make build`, or set STINT_BIN"
+    path = Path(os.environ.get("STINT_BIN", CHECKOUT / "target/debug/stint")).resolve()
+    assert path.exists(), f"{path} is missing: run `cargo build`, or set STINT_BIN"
     return path
 
 
