@@ -63,7 +63,7 @@ impl Control {
             every(SAMPLE_GAP, "watching credit", || self.watch_credit()),
             every(STORAGE_GAP, "saving paused sandboxes", || self.save_due()),
             every(STORAGE_GAP, "tending storage", || self.tend_stored()),
-            every(HOUR, "collecting garbage", || self.survey(None)),
+            every(HOUR, "collecting garbage", || self.reconcile()),
             every(MINUTE, "expiring records", || self.expire()),
         );
     }

@@ -94,8 +94,8 @@ impl Control {
         Ok(())
     }
 
-    /// Stops a frozen sandbox's gateway from sending what the sandbox left in its sockets. The counters in
-    /// the report are then final, and what covered the bound can be released.
+    /// Freezes a sandbox if it runs, and stops its gateway from sending what it left in its sockets. The
+    /// counters in the report are then final, and what covered the bounds can be released.
     pub(crate) async fn withdraw_grant(&self, owner: &Owner) -> Result<Option<Report>, Refusal> {
         let traffic = TrafficGrant { until_sent_bytes: 0, ..owner.sandbox().meter.traffic.grant };
         let grant = Grant { until_running_ms: Some(0), ends_at: None, traffic };

@@ -132,23 +132,38 @@ impl Control {
         let (caused_by, actor) =
             (caller.map(|caller| caller.key.id), caller.map_or(Actor::Stint, Caller::actor));
         let receipt = caller.and_then(|caller| caller.receipt.clone());
+        let sandbox = owner.sandbox();
+        // Once its counters are final, a running sandbox can be deleted in one commit rather than two: recovery
+        // removes from the host whatever the store says is gone. A volume is free only after the host's part.
+        let at_once = halt == Halt::Delete && sandbox.state == State::Running && sandbox.volumes.is_empty();
         let early_receipt = receipt.clone();
-        self.commit(owner, move |change| {
-            if change.sandbox.deleted_at.is_some() {
-                return change.acknowledge(early_receipt);
+        let outcome = async {
+            let last_report = if at_once { self.withdraw_grant(owner).await? } else { None };
+            self.commit(owner, move |change| {
+                if change.sandbox.deleted_at.is_some() {
+                    return change.acknowledge(early_receipt);
+                }
+                // A halt already under way is never lessened.
+                let halt = halt.max(change.sandbox.halting.unwrap_or(halt));
+                let complete = at_once || change.sandbox.is_gone();
+                change.sandbox.begin_halt(halt, reason);
+                change.sandbox.caused_by = caused_by;
+                if halt == Halt::Delete {
+                    change.audit(
+                        "sandbox.deleted",
+                        actor,
+                        json!({ "name": change.sandbox.settings.name }),
+                    )?;
+                }
+                if complete { finish_halt(change, halt, last_report, early_receipt) } else { Ok(()) }
+            })
+            .await?;
+            if at_once {
+                self.0.host.report(Request::Destroy { id: owner.id.to_string() }).await?;
             }
-            // A halt already under way is never lessened.
-            let halt = halt.max(change.sandbox.halting.unwrap_or(halt));
-            let was_gone = change.sandbox.is_gone();
-            change.sandbox.begin_halt(halt, reason);
-            change.sandbox.caused_by = caused_by;
-            if halt == Halt::Delete {
-                change.audit("sandbox.deleted", actor, json!({ "name": change.sandbox.settings.name }))?;
-            }
-            if was_gone { finish_halt(change, halt, None, early_receipt) } else { Ok(()) }
-        })
-        .await?;
-        self.come_back_if_unsettled(owner, self.carry_out_halt(owner, receipt).await)
+            self.carry_out_halt(owner, receipt).await
+        };
+        self.come_back_if_unsettled(owner, outcome.await)
     }
 
     async fn carry_out_halt(&self, owner: &Owner, receipt: Option<Receipt>) -> Result<(), Refusal> {

@@ -15,9 +15,14 @@ chmod 0440 /etc/sudoers.d/stint
 # pip then installs into ~/.local for a user who cannot write to the system's directories.
 rm -f /usr/lib/python3*/EXTERNALLY-MANAGED
 
+# Every program then opens one file for its locale instead of a dozen.
+localedef --add-to-archive /usr/lib/locale/C.utf8
+
 # Nothing of the build machine stays in the image.
 echo runtime-guest >/etc/hostname
 printf '127.0.0.1\tlocalhost runtime-guest\n::1\tlocalhost ip6-localhost ip6-loopback\n' >/etc/hosts
 rm -f /etc/resolv.conf /etc/machine-id
-touch /etc/resolv.conf /etc/machine-id
+touch /etc/machine-id
+# The gateway. With this here, the guest need not write it at every first boot.
+echo "nameserver 198.19.255.1" >/etc/resolv.conf
 find /var/log -type f -exec truncate --size 0 {} +
