@@ -62,6 +62,10 @@ def test_the_switches_of_an_agents_home(owner):
 
     assert halted(home) == ("stopped", "idle")
     assert output(home, "cat notes") == "kept"
+    assert halted(home) == ("stopped", "idle")
+    owner.http.post(route(home, ":stop")).ok()
+    with refused(409, "sandbox_stopped"):
+        home.exec("true")
     assert halted(strict) == ("paused", "idle")
     with refused(409, "sandbox_paused"):
         strict.exec("true")

@@ -111,6 +111,16 @@ def test_copies_have_their_own_identity_and_their_sources_rules_and_budgets(runt
     settles(lambda: [copy.refresh().info["stopReason"] for copy in copies], ["budget", "budget"])
 
 
+def test_a_memory_snapshot_is_no_way_out_of_a_budget(runtime, http):
+    http.post("/v1/budgets", {"label": "task", "value": "a", "limitMicros": 1_000_000}).ok()
+    source = runtime.sandboxes.create(labels={"task": "a"})
+    memory, disk = (source.snapshot(mode=mode)["id"] for mode in ("memory", "disk"))
+    http.post("/v1/budgets", {"label": "task", "value": "a", "limitMicros": 0}).ok()
+    with refused(402, "budget_reached"):
+        runtime.sandboxes.create(snapshot=memory, labels={"task": "b"})
+    assert runtime.sandboxes.create(snapshot=disk, labels={"task": "b"}).state == "running"
+
+
 def test_a_stopped_sandbox_has_no_memory_to_capture(sandbox):
     sandbox.stop()
     for capture in (sandbox.snapshot, sandbox.fork):

@@ -56,7 +56,7 @@ impl Control {
         tokio::join!(
             self.run_timer(),
             every(WATCH_RETRY_GAP, "watching the host", || self.watch_host()),
-            every(REVIEW_GAP, "reviewing", || self.apply_reviews()),
+            every(REVIEW_GAP, "reviewing", || async { self.schedule_reviews().await.map(drop) }),
             every(SAMPLE_GAP, "sampling", || self.sample()),
             self.collect_loads(),
             every(SAVE_GAP, "saving metrics", || self.save_loads()),
@@ -160,20 +160,35 @@ impl Control {
 
     /// Acts on changes to keys, policies and limits, which another process may have committed.
     pub async fn apply_reviews(&self) -> Result<(), Refusal> {
-        if self.store().read(|tx| Ok(tx.has_reviews()?)).await? {
-            self.review_all(self.store().write(|tx| Ok(tx.take_reviews()?)).await?).await;
-        }
+        self.tend_all(self.schedule_reviews().await?).await;
         Ok(())
     }
 
-    pub(crate) async fn review_all(&self, mut ids: Vec<SandboxId>) {
-        ids.sort();
-        ids.dedup();
+    /// Leaves the work to the timer, so that one busy sandbox holds up no other key's revocation.
+    async fn schedule_reviews(&self) -> Result<Vec<SandboxId>, Refusal> {
+        if !self.store().look_up(|tx| Ok(tx.has_reviews()?)).await? {
+            return Ok(Vec::new());
+        }
+        let ids = self.store().write(|tx| Ok(tx.take_reviews()?)).await?;
+        self.mark_for_review(&ids);
+        Ok(ids)
+    }
+
+    pub(crate) async fn review_all(&self, ids: Vec<SandboxId>) {
+        self.mark_for_review(&ids);
+        self.tend_all(ids).await;
+    }
+
+    fn mark_for_review(&self, ids: &[SandboxId]) {
         for entry in ids.iter().filter_map(|id| self.0.registry.get(*id)) {
             entry.needs_review.store(true, Ordering::Relaxed);
-            // The timer takes over if this task is dropped, or is held up behind a slow sandbox.
-            self.0.registry.tend_by(entry.id, self.now() + REVIEW_GAP);
+            self.0.registry.tend_by(entry.id, self.now());
         }
+    }
+
+    async fn tend_all(&self, mut ids: Vec<SandboxId>) {
+        ids.sort();
+        ids.dedup();
         futures_util::stream::iter(ids).for_each_concurrent(TENDED_AT_ONCE, |id| self.tend_by_id(id)).await;
     }
 

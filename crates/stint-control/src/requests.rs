@@ -7,9 +7,11 @@ use std::time::Duration;
 use stint_core::lifecycle::{Blueprint, Lease};
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason, not_found};
 use stint_core::settings::{Patch, Settings, SizeRequest};
+use stint_core::snapshot::Mode;
 use stint_core::volume::{Mount, check_mounts};
 use stint_core::{Code, Refusal, SandboxId, StoredId};
 use stint_store::Outcome;
+use stint_store::sql::Value;
 
 use crate::change::check_name_is_free;
 use crate::registry::{Entry, Owner};
@@ -90,13 +92,19 @@ impl Control {
     async fn create_new(&self, caller: &Caller, request: NewSandbox) -> Result<Created, Refusal> {
         check_mounts(&request.volumes)?;
         let volumes = request.volumes.clone();
-        let sandbox = match request.snapshot {
-            Some(snapshot) => self.copy_of(caller, snapshot, request).await?,
-            None => self.afresh(caller, request)?,
+        let (sandbox, source) = match request.snapshot {
+            Some(snapshot) => {
+                let copy = self.copy_of(caller, snapshot, request).await?;
+                // Carrying on its processes is a fork in two steps. Starting from its files is new work.
+                let stored = self.store().look_up(move |tx| Ok(tx.stored(snapshot)?)).await?;
+                let mode = stored.as_ref().and_then(|stored| stored.snapshot()).map(|snapshot| snapshot.mode);
+                (copy, (mode == Some(Mode::Memory)).then_some(snapshot))
+            }
+            None => (self.afresh(caller, request)?, None),
         };
         let (control, receipt) = (self.clone(), caller.receipt.clone());
         detached(async move {
-            let owner = control.admit_new(vec![Sandbox { volumes, ..sandbox }], None).await?.remove(0);
+            let owner = control.admit_new(vec![Sandbox { volumes, ..sandbox }], source).await?.remove(0);
             control.launch(&owner, receipt).await?;
             Ok(Created { sandbox: Sandbox::clone(&owner.sandbox()), reused: false })
         })
@@ -120,7 +128,7 @@ impl Control {
     pub(crate) async fn admit_new(
         &self,
         sandboxes: Vec<Sandbox>,
-        source: Option<SandboxId>,
+        source: Option<impl Into<Value> + Copy + Send + 'static>,
     ) -> Result<Vec<Owner>, Refusal> {
         let mut owners = Vec::new();
         for sandbox in &sandboxes {
@@ -242,7 +250,16 @@ impl Control {
         self.act(caller, id, move |control, owner, caller| async move {
             match owner.sandbox() {
                 sandbox if sandbox.deleted_at.is_some() => Err(not_found(id)),
-                sandbox if sandbox.state == State::Stopped => control.acknowledge(&owner, &caller).await,
+                sandbox if sandbox.state == State::Stopped => {
+                    let stay_stopped = control.commit(&owner, move |change| {
+                        // Otherwise the next request would restart it.
+                        if change.sandbox.stop_reason == Some(StopReason::Idle) {
+                            change.sandbox.stop_reason = Some(StopReason::Requested);
+                        }
+                        change.acknowledge(caller.receipt)
+                    });
+                    stay_stopped.await
+                }
                 _ => control.halt(&owner, Halt::Stop, Some(StopReason::Requested), Some(&caller)).await,
             }
         })

@@ -2,7 +2,7 @@
 
 use stint_core::budget::{Budget, BudgetSource};
 use stint_core::funding::{Purse, PurseKind};
-use stint_core::{AccountId, BudgetId, KeyId, Micros, SandboxId};
+use stint_core::{AccountId, BudgetId, KeyId, Micros};
 
 use crate::ledger::{Pays, purse};
 use crate::sql::{Query, Result, Row, Value, record};
@@ -116,12 +116,12 @@ impl Tx<'_> {
         self.execute("DELETE FROM budgets WHERE id = $1", values![id])
     }
 
-    /// Puts something new, which has cost and holds nothing yet, into every budget of a sandbox.
-    pub fn inherit_budgets(&self, source: SandboxId, heir: &impl Pays) -> Result<()> {
+    /// Puts something new, which has cost and holds nothing yet, into every budget of `source`.
+    pub fn inherit_budgets(&self, source: impl Into<Value>, heir: &impl Pays) -> Result<()> {
         self.execute(
             "INSERT INTO budget_members (sandbox_id, budget_id)
              SELECT $2, budget_id FROM budget_members WHERE sandbox_id = $1",
-            values![source, heir.payer().id],
+            values![source.into(), heir.payer().id],
         )
     }
 

@@ -420,7 +420,7 @@ fn keep(tx: &Tx<'_>, seen: &mut Seen, number: u128, content: Content) -> Stored 
     let (name, labels) = (Some("kept".to_owned()), [("task".to_owned(), "kept".to_owned())].into());
     let new = NewStored { content, name, labels, retention_days: Some(2), expected_bytes: 1 << 20 };
     let made = Stored::create(id(number), &key(), new, RateCard::active(), T0).unwrap();
-    note!(seen: tx.save_stored(None, &made, T0), tx.inherit_budgets(id(10), &made), tx.join_budgets(&made));
+    note!(seen: tx.save_stored(None, &made, T0), tx.inherit_budgets(id::<stint_core::SandboxId>(10), &made), tx.join_budgets(&made));
     let (mut stored, mut books) = (made.clone(), tx.books(&made, T0).unwrap());
     stored.finish_making(made.id.to_string(), Bytes { metered: 5 << 30, ..Bytes::default() }, T0);
     books.purses.iter_mut().for_each(|purse| purse.limit = None);
