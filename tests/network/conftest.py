@@ -8,9 +8,6 @@ from support import internet as net
 from support.money import assert_balanced
 from support.server import Server
 
-# No allowance, and one microdollar for every 1,000 bytes sent.
-CARD = 'rate-card = "metered"\n[rate-cards.metered]\ntraffic-out = 1\nmemory = 0.0075\n'
-
 
 @pytest.fixture(scope="module")
 def internet(server, tmp_path_factory):
@@ -22,7 +19,7 @@ def internet(server, tmp_path_factory):
 @pytest.fixture(scope="module")
 def gateway(request, server, boundary, internet, tmp_path_factory):
     directory = tmp_path_factory.mktemp("gateway")
-    (directory / "stint.toml").write_text(CARD if getattr(request.module, "PRICED", False) else "")
+    (directory / "stint.toml").write_text(getattr(request.module, "SETTINGS", ""))
     env = {
         "STINT_NETWORK_REACHABLE": net.RANGE,
         "STINT_NETWORK_DNS": f"{net.RESOLVER}:53",

@@ -6,7 +6,8 @@ from support.checks import eventually, output, settles
 from support.internet import SINK_PORT
 from support.money import usage_of
 
-PRICED = True
+# No allowance, and one microdollar for every 1,000 bytes sent.
+SETTINGS = 'rate-card = "metered"\n[rate-cards.metered]\ntraffic-out = 1\nmemory = 0.0075\n'
 MIB = 1 << 20
 BYTES_PER_MICRO = 1_000
 # Ten connections of 8 MiB, each tried whatever became of the one before.

@@ -96,7 +96,7 @@ impl Gateway {
         let policy = match network {
             Some(network) => {
                 let policy = Policy::new(network)?;
-                store::save_in_place(&files.rules, &Stored::of(network)).to("save the network rules")?;
+                self.store_rules(id, network)?;
                 policy
             }
             None => Policy::resume(store::load(&files.rules))?,
@@ -104,6 +104,11 @@ impl Gateway {
         let (alert, id) = (self.alert.clone(), id.to_owned());
         let meter = Meter::new(files.meter.clone(), boot, move || alert(&id));
         Link::open(self, namespace, files, meter, policy)
+    }
+
+    /// For a sandbox that is not attached, whose next [`Gateway::attach`] then starts under them.
+    pub fn store_rules(&self, id: &str, network: &Network) -> Result<()> {
+        store::save_in_place(&self.files(id).rules, &Stored::of(network)).to("save the network rules")
     }
 
     /// Of a sandbox that is not attached.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use stint_gateway::{Gateway, GatewayError, Link, Tunnel};
-use stint_wire::host::Report;
+use stint_wire::host::{Condition, Report};
 use stint_wire::network::{LogEntry, Network};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -78,6 +78,9 @@ pub async fn set(host: &Host, id: &str, network: Network) -> Result<Report> {
                 sandbox.link().inspect(|link| link.grant(sandbox.record.grant.traffic));
             }
         }
+    } else if sandbox.record.condition == Condition::Saved {
+        // Its processes run before the server can be heard again.
+        host.machine.gateway.store_rules(id, &network)?;
     }
     Ok(host.report(&mut sandbox))
 }

@@ -3,6 +3,7 @@
 //! A guest may keep an address for as long as it likes, so each is appended to a file before it is given out.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -38,11 +39,14 @@ pub struct Names {
 impl Names {
     pub fn load(path: PathBuf) -> Self {
         let text = std::fs::read_to_string(&path).unwrap_or_default();
+        // A fork remembers its source's addresses. Starting elsewhere keeps those from leading to other names.
+        let offset = RandomState::new().hash_one(&path) % u64::from(LAST.to_bits() - FIRST.to_bits());
+        let latest = Ipv4Addr::from_bits(FIRST.to_bits() + u32::try_from(offset).unwrap_or(0));
         let mut names = Self {
             path,
             entries: HashMap::new(),
             by_stand_in: HashMap::new(),
-            latest: LAST,
+            latest,
             clock: 0,
             lines: None,
         };

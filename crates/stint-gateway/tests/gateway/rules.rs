@@ -16,7 +16,7 @@ fn an_allowed_name_opens_nothing_else() {
     let (a, b) = (hosts::web(A, 80), [hosts::echo(B, 80), hosts::echo(B, 443)]);
     let guest = world.sandbox("s", &network(&["a.test"], &[]));
     assert_has(&guest.curl("http://a.test/"), "200 OK");
-    assert_has(&guest.shell("getent ahostsv4 a.test"), "198.19.128.1");
+    assert_has(&guest.shell("getent ahostsv4 a.test"), "198.19.");
 
     assert_has(&guest.curl("http://x.b.test/"), "Could not resolve");
     assert_eq!(guest.ask("x.b.test", RecordType::TXT).metadata.response_code, ResponseCode::NXDomain);

@@ -1,7 +1,7 @@
 //! From a process of the launcher's kind to CRIU.
 //!
 //! CRIU follows paths that a sandbox chose, as the real root. So it runs in a mount namespace with
-//! nothing of the host's but the system's programs and libraries, read-only.
+//! nothing of the host's but the system's programs and libraries, read-only, and the `/proc` that it needs.
 
 use std::convert::Infallible;
 use std::ffi::CString;

@@ -101,9 +101,10 @@ impl Criu {
                 "the saved processes do not fit in the sandbox's memory, or in what the host has free"
                     .to_owned(),
             )),
-            Outcome::Refused(why) => {
-                Err(HostError::Corrupt(format!("the saved memory cannot be restored. CRIU says: {why}")))
-            }
+            // The checksums held, so the cause may pass, and the save is kept.
+            Outcome::Refused(why) => Err(HostError::Unsupported(format!(
+                "the saved memory cannot be restored now. Try again, or stop and restart the sandbox to boot from its files. CRIU says: {why}"
+            ))),
         }
     }
 }
