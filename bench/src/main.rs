@@ -23,7 +23,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::peers::Peers;
 use crate::plan::Plan;
 use crate::report::Report;
-use crate::sections::{Section, density, humaneval, latency, leaks, network, streams, throughput, wake};
+use crate::sections::{
+    Section, density, humaneval, latency, leaks, network, state, streams, throughput, wake,
+};
 use crate::server::Server;
 
 /// Benchmarks Stint against Docker, runc and bubblewrap. Needs root and a quiet machine.
@@ -99,6 +101,7 @@ async fn run(arguments: &Arguments) -> Result<()> {
         let findings = match (section, &peers, &problems) {
             (Section::Density, ..) => density::run(&plan, &server).await,
             (Section::Wake, ..) => wake::run(&plan, &server).await,
+            (Section::State, ..) => state::run(&plan, &arguments.stint).await,
             (Section::Streams, ..) => streams::run(&plan, &server).await,
             (Section::Network, ..) => network::run(&plan, &arguments.stint).await,
             (Section::Leaks, ..) => leaks::run(&plan, &server).await,

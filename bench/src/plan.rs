@@ -18,6 +18,9 @@ pub struct Plan {
     pub sandboxes_at_once: usize,
     pub idle_stretch: Duration,
     pub wakes: usize,
+    pub saves: usize,
+    /// The files of the larger disk snapshot.
+    pub snapshot_mib: u64,
     pub stream_mib: u64,
     pub leak_lifecycles: usize,
 }
@@ -33,6 +36,8 @@ impl Plan {
         sandboxes_at_once: 1000,
         idle_stretch: Duration::from_secs(30),
         wakes: 200,
+        saves: 20,
+        snapshot_mib: 2048,
         stream_mib: 1024,
         leak_lifecycles: 10_000,
     };
@@ -47,6 +52,8 @@ impl Plan {
         sandboxes_at_once: 100,
         idle_stretch: Duration::from_secs(3),
         wakes: 50,
+        saves: 5,
+        snapshot_mib: 256,
         stream_mib: 128,
         leak_lifecycles: 300,
     };
@@ -61,6 +68,8 @@ impl Plan {
         sandboxes_at_once: 10,
         idle_stretch: Duration::from_secs(1),
         wakes: 3,
+        saves: 1,
+        snapshot_mib: 16,
         stream_mib: 4,
         leak_lifecycles: 16,
     };

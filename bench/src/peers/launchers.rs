@@ -1,7 +1,8 @@
 //! The peers without a daemon. Each runs `true` and ends.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -17,29 +18,37 @@ pub struct Runc {
 }
 
 impl Runc {
-    /// runc's own default configuration, with the shared limits.
     pub(super) fn prepare(ground: &Ground) -> Result<Self> {
-        let bundle = ground.path(Ground::STATE);
-        tools::output(tools::command("runc").arg("spec").current_dir(&bundle))?;
-        let file = bundle.join("config.json");
-        let mut config: Value = serde_json::from_slice(&fs::read(&file)?)?;
-        config["root"]["path"] = json!(ground.path(Ground::ROOT));
-        config["process"]["terminal"] = json!(false);
-        config["process"]["args"] = json!(["true"]);
-        config["linux"]["cgroupsPath"] = json!(format!("{}/runc", ground.cgroup));
-        let resources = &mut config["linux"]["resources"];
-        resources["memory"] = json!({"limit": MEMORY_BYTES});
-        resources["cpu"] = json!({"quota": VCPU * CPU_PERIOD_US, "period": CPU_PERIOD_US});
-        resources["pids"] = json!({"limit": TASKS});
-        fs::write(file, config.to_string())?;
-        Ok(Self { bundle })
+        Ok(Self { bundle: write_bundle(ground, json!(["true"]))? })
     }
 
     pub fn run(&self) -> Result<()> {
-        let mut runc = tools::command("runc");
-        runc.arg("--root").arg(self.bundle.join("runc")).args(["run", "bench"]).current_dir(&self.bundle);
-        tools::output(&mut runc).map(drop)
+        tools::output(runc(&self.bundle).args(["run", "bench"])).map(drop)
     }
+}
+
+/// runc's own default configuration, with the shared limits.
+pub(super) fn write_bundle(ground: &Ground, argv: Value) -> Result<PathBuf> {
+    let bundle = ground.path(Ground::STATE);
+    tools::output(tools::command("runc").arg("spec").current_dir(&bundle))?;
+    let file = bundle.join("config.json");
+    let mut config: Value = serde_json::from_slice(&fs::read(&file)?)?;
+    config["root"]["path"] = json!(ground.path(Ground::ROOT));
+    config["process"]["terminal"] = json!(false);
+    config["process"]["args"] = argv;
+    config["linux"]["cgroupsPath"] = json!(format!("{}/runc", ground.cgroup));
+    let resources = &mut config["linux"]["resources"];
+    resources["memory"] = json!({"limit": MEMORY_BYTES});
+    resources["cpu"] = json!({"quota": VCPU * CPU_PERIOD_US, "period": CPU_PERIOD_US});
+    resources["pids"] = json!({"limit": TASKS});
+    fs::write(file, config.to_string())?;
+    Ok(bundle)
+}
+
+pub(super) fn runc(bundle: &Path) -> Command {
+    let mut runc = tools::command("runc");
+    runc.arg("--root").arg(bundle.join("runc")).current_dir(bundle);
+    runc
 }
 
 pub struct Bubblewrap {

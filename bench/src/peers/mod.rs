@@ -1,5 +1,6 @@
 //! What Stint is compared with, all on its own base image.
 
+mod checkpoint;
 mod docker;
 mod launchers;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+pub use checkpoint::Checkpointer;
 pub use docker::Docker;
 pub use launchers::{Bubblewrap, Runc};
 

@@ -5,6 +5,7 @@ pub mod humaneval;
 pub mod latency;
 pub mod leaks;
 pub mod network;
+pub mod state;
 pub mod streams;
 pub mod throughput;
 pub mod wake;
@@ -16,6 +17,7 @@ use anyhow::Result;
 pub enum Section {
     Density,
     Wake,
+    State,
     Streams,
     Network,
     Humaneval,
