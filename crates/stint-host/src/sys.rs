@@ -139,6 +139,12 @@ pub fn physical_extents(file: BorrowedFd, ranges: &mut Vec<std::ops::Range<u64>>
     }
 }
 
+/// Starts to write a file's changed pages to disk.
+pub fn start_writeback(file: BorrowedFd) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) }).map(drop)
+}
+
 /// Makes a range of `to` share the blocks of `from`, if the kernel finds their bytes equal.
 pub fn dedupe(
     from: BorrowedFd,

@@ -112,7 +112,7 @@ fn runs(hashes: &[u32], older: &[Pages], places: &HashMap<u32, (u32, u32)>) -> V
     runs
 }
 
-fn page_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn page_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;

@@ -35,7 +35,8 @@ impl Unsealed {
 }
 
 impl Host {
-    /// Fills a snapshot's draft with the memory and the disk of a frozen or saved sandbox.
+    /// Fills a snapshot's draft with the memory and the disk of a frozen or saved sandbox. The caller has
+    /// a permit to dump.
     pub async fn capture_memory(self: &Arc<Self>, sandbox: &mut Turn, draft: PathBuf) -> Result<Unsealed> {
         sandbox.interrupt_save().await;
         let id = sandbox.id.clone();
@@ -49,7 +50,6 @@ impl Host {
         let subject = sandbox.live.as_ref().map(|live| Subject::of(&live.running));
         let subject = subject
             .ok_or_else(|| HostError::Failed("a sandbox that has stopped has no memory".to_owned()))?;
-        let _permit = self.dumps.acquire().await;
         sandbox.read_meters();
         let dumped = self.on_machine(move |machine| machine.dump(&id, &subject, &draft, &|| Ok(()))).await;
         sandbox.forgive_cpu();

@@ -1,24 +1,26 @@
 //! The steps of saving and waking that may block.
 
 use std::fs::{self, File};
-use std::path::Path;
-use std::sync::Arc;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use stint_wire::host::{Condition, Spec};
 
-use super::Memory;
 use super::store::{self, MEMORY};
 use super::tasks::Obstacle;
+use super::{Memory, share};
 use crate::boundary::{Boundary, Capture, Fate};
 use crate::cgroup::Cgroup;
 use crate::disk::MIB;
 use crate::error::{Context, HostError, Result};
 use crate::machine::{Machine, Running};
 use crate::record::Record;
-use crate::recovery;
 use crate::storage::{DISK, clone_file};
+use crate::{recovery, sys};
 
+const WRITING_INTERVAL: Duration = Duration::from_millis(10);
 const MEASURING_INTERVAL: Duration = Duration::from_millis(100);
 /// Pages that processes share are saved once for each of them, and deleted files are saved whole.
 const LARGEST_MULTIPLE_OF_MEMORY: u64 = 4;
@@ -74,6 +76,7 @@ impl Machine {
             return Err(no_room());
         }
         fs::create_dir(directory).to("make a directory for the memory")?;
+        let _writing = write_ahead(directory.to_owned());
         let largest = u64::from(spec.memory_mib) * MIB * LARGEST_MULTIPLE_OF_MEMORY + LARGEST_EXCESS;
         let mut measured_at = Instant::now();
         let mut patrol = || {
@@ -144,6 +147,24 @@ impl Machine {
         }
         Ok(saved)
     }
+}
+
+/// Sends a directory's pages to disk as they come, until the result is dropped, so that little is left to wait for.
+fn write_ahead(directory: PathBuf) -> mpsc::Sender<()> {
+    let (writing, stop) = mpsc::channel();
+    tokio::task::spawn_blocking(move || {
+        loop {
+            let last = stop.recv_timeout(WRITING_INTERVAL) != Err(mpsc::RecvTimeoutError::Timeout);
+            for file in share::page_files(&directory).into_iter().flatten().flat_map(File::open) {
+                // The flush that follows reports any failure.
+                let _ = sys::start_writeback(file.as_fd());
+            }
+            if last {
+                return;
+            }
+        }
+    });
+    writing
 }
 
 fn no_room() -> HostError {

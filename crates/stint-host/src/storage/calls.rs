@@ -72,6 +72,8 @@ impl Host {
             })
             .await?;
 
+        // The sandbox runs on while it queues.
+        let permit = if memory { self.dumps.acquire().await.ok() } else { None };
         let mut sandbox = self.turn(id).await?;
         let ran = sandbox.record.condition == Condition::Running;
         if ran {
@@ -88,7 +90,7 @@ impl Host {
                 self.announce(&mut sandbox);
             }
         }
-        drop(sandbox);
+        drop((sandbox, permit));
         self.on_machine(move |machine| {
             captured?.map_or(Ok(()), |memory| memory.seal(draft.path()))?;
             machine.pool.snapshots.publish(draft.path(), &snapshot, &group)

@@ -34,7 +34,7 @@ pub async fn run(location: Location) -> Result<()> {
         return Ok(());
     }
     let host = Arc::new(LocalHost::new(&data.path, capacity));
-    host_process::ensure(&data, &host, Restart::Never).await?;
+    host_process::ensure(&data, &host, settings.cache_dir(), Restart::Never).await?;
     let control =
         Control::open(store, Vault::open(&data.path)?, host.clone(), config, Arc::new(System)).await?;
     let paused = control.pause_all().await?;

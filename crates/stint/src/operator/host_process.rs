@@ -1,6 +1,6 @@
 //! Starting the host process, and starting it again when it dies.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,12 +25,18 @@ pub enum Restart {
     Never,
 }
 
+struct Program {
+    path: PathBuf,
+    cache_dir: PathBuf,
+}
+
 /// Returns once a host process answers: one that was there, or a new one.
-pub async fn ensure(data: &DataDir, host: &LocalHost, restart: Restart) -> Result<()> {
+pub async fn ensure(data: &DataDir, host: &LocalHost, cache_dir: &Path, restart: Restart) -> Result<()> {
     let (report, failure) = oneshot::channel();
     if restart == Restart::Always || data.lock(HOST_LOCK, Duration::ZERO)?.is_some() {
         // Read now: once an upgrade has replaced the file, the kernel no longer gives its path.
-        let (data, program) = (data.clone(), std::env::current_exe()?);
+        let (data, path) = (data.clone(), std::env::current_exe()?);
+        let program = Program { path, cache_dir: std::path::absolute(cache_dir)? };
         thread::Builder::new()
             .name("host-keeper".to_owned())
             .spawn(move || keep(&data, &program, restart, report))?;
@@ -46,7 +52,7 @@ pub async fn ensure(data: &DataDir, host: &LocalHost, restart: Restart) -> Resul
     }
 }
 
-fn keep(data: &DataDir, program: &Path, restart: Restart, report: oneshot::Sender<anyhow::Error>) {
+fn keep(data: &DataDir, program: &Program, restart: Restart, report: oneshot::Sender<anyhow::Error>) {
     let (mut report, mut back_off) = (Some(report), SHORTEST_BACK_OFF);
     loop {
         let began = Instant::now();
@@ -65,12 +71,13 @@ fn keep(data: &DataDir, program: &Path, restart: Restart, report: oneshot::Sende
 }
 
 /// Waits until there is no host process, runs one, and says how it ended.
-fn run_when_absent(data: &DataDir, program: &Path) -> Result<anyhow::Error> {
+fn run_when_absent(data: &DataDir, Program { path: program, cache_dir }: &Program) -> Result<anyhow::Error> {
     data.open(HOST_LOCK)?.lock_shared()?;
     let mut log = Log::open(data, LOG)?;
     // After an upgrade this is the new binary. After a removal, the one that is running.
     let mut command = if program.exists() { Command::new(program) } else { Command::new("/proc/self/exe") };
     command.arg("host-process").arg("--data-dir").arg(&data.path).current_dir("/");
+    command.env(stint_host::CACHE_DIR_VARIABLE, cache_dir);
     log.capture(&mut command)?;
     let status = command.status().context("cannot start the host process")?;
     Ok(match status.code() {

@@ -113,7 +113,7 @@ impl Server {
         let Self { data, host, images, notifications, preview_site, supervised } = self;
         let vault = Vault::open(&data.path)?;
         let store = data.store()?;
-        host_process::ensure(&data, &host, Restart::Always).await?;
+        host_process::ensure(&data, &host, &images.cache_dir, Restart::Always).await?;
         let boundaries = host.hello().await.context("the host process refuses the settings")?;
         ensure!(
             boundaries.contains(&config.boundary),
