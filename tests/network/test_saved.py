@@ -1,29 +1,32 @@
-"""The network of a sandbox that went to disk, and of a fork."""
+"""A sandbox's network, once its memory has been to disk."""
 
-from support.checks import eventually, output
-from support.internet import HOST_B, SINK_PORT
+from support.checks import eventually, output, until_file
 
-SETTINGS = "save-after-seconds = 1"
-WITH_SECRET = 'curl -fsS -H "Authorization: $TOKEN" https://a.test/hello'
-
-
-def test_a_saved_sandbox_wakes_under_its_latest_rules_and_with_its_secret(runtime, internet):
-    runtime.secrets.set("TOKEN", value="the real value", hosts=["a.test"])
-    sandbox = runtime.sandboxes.create()
-    dial = f"for _ in range(5000): socket.create_connection(('{HOST_B}', {SINK_PORT})).close(); time.sleep(.01)"
-    sandbox.spawn(["python3", "-c", f"import socket, time\n{dial}"])
-    eventually(lambda: internet.b.connections, "a connection")
-    sandbox.pause()
-    eventually(lambda: sandbox.refresh().info["saved"], "the save", 60)
-    sandbox.network.set(internet=True, allow=["a.test"])
-    internet.forget()
-    output(sandbox, WITH_SECRET)
-    assert internet.a.requests[0][1]["authorization"] == "the real value"
-    assert internet.b.connections == 0
+# Waits on an idle connection for a line that only the test can ask for.
+IDLE = f"exec 3<>/dev/tcp/a.test/7000; touch ready; ({until_file('go')}; echo x >&3) & read <&3"
+FETCH = 'curl -fsS -H "Authorization: Bearer $TOKEN" https://a.test/hello'
 
 
-def test_a_fork_has_the_rules_of_its_source(runtime, internet):
-    [copy] = runtime.sandboxes.create(network={"internet": True, "allow": ["a.test"]}).fork(1)
-    assert output(copy, "curl -fsS http://a.test/hello") == "hello\n"
-    assert copy.exec(f"curl -fsS http://{HOST_B}/hello").exit_code != 0
+def test_connections_end_and_rules_and_secrets_stay(runtime, gateway, internet):
+    runtime.secrets.set("TOKEN", value="canary", hosts=["a.test"])
+    sandbox = runtime.sandboxes.create(network={"internet": True, "allow": ["a.test"]})
+    kept = sandbox.spawn(IDLE)
+    output(sandbox, until_file("ready"))
+    [copy] = sandbox.fork(1)
+    assert copy.process(kept.id).wait().exit_code == 1
+    output(sandbox, "touch go")
+    assert kept.wait().exit_code == 0, "the source keeps its connection"
+
+    output(sandbox, "rm ready go")
+    cut = sandbox.spawn(IDLE)
+    output(sandbox, until_file("ready"))
+    gateway.command("down")
+    gateway.start()
+    assert sandbox.refresh().info["saved"]
+    sandbox.wake()
+    eventually(lambda: cut.refresh()["state"] == "exited", "the connection to end")
+    for restored in (sandbox, copy):
+        assert output(restored, FETCH) == "hello"
+        assert internet.a.requests[-1][1]["authorization"] == "Bearer canary"
+        assert restored.exec("curl -s http://b.test/hello").exit_code != 0
     assert internet.b.connections == 0
