@@ -4,7 +4,7 @@ import pytest
 from withruntime import RuntimeError as ApiError
 
 from support import oci
-from support.checks import eventually
+from support.checks import eventually, settles
 
 MULTI_STAGE = """\
 ARG BASE=small
@@ -116,6 +116,45 @@ def test_the_start_command_runs_at_every_boot(small, build, runtime):
     ends = build(dockerfile="FROM web", start={"command": "exit 4", "ready_port": 8080})
     start = runtime.sandboxes.create(image=ends["id"]).info["start"]
     assert (start["state"], start["exitCode"]) == ("exited", 4)
+
+
+def test_the_start_command_runs_once_after_a_boot_on_access_or_a_replay(small, make_server):
+    server = make_server(min_seconds=1, network_reachable="127.0.0.1")
+    start = {"command": "echo >>/workspace/boots; echo >/dev/shm/up; sleep 600", "ready_command": "cat /dev/shm/up"}
+    with server.client() as runtime:
+        image = runtime.images.build(image=small, start=start, on_log=lambda _: None)
+        http = server.http()
+        replies = [http.post("/v1/sandboxes", {"image": image["id"]}, once="once").ok() for _ in range(2)]
+        assert [reply["start"]["state"] for reply in replies] == ["ready", "ready"]
+        sandbox = runtime.sandboxes.get(replies[0]["id"])
+        http.post(f"/v1/sandboxes/{sandbox.id}:update", {"onIdle": "stop", "idlePauseSeconds": 1}).ok()
+        settles(lambda: sandbox.refresh().state, "stopped")
+        assert sandbox.exec("wc -l </workspace/boots").stdout.strip() == "2"
+
+
+def test_a_deleted_image_counts_until_nothing_needs_its_file(server, small):
+    key = server.create_key()
+    with server.client(key) as runtime:
+        image = runtime.images.build(dockerfile="FROM small\nENV PINNED=1", on_log=lambda _: None)
+        file = server.data_dir / f"images/v1-{image['rootfsSha256']}.ext4"
+
+        def counted():
+            [it] = (it for it in server.http(key).get("/v1/usage").ok()["stored"] if image["id"] in it.values())
+            return int(it["meteredBytes"]) > 0
+
+        sandbox = runtime.sandboxes.create(image=image["id"])
+        snapshot = sandbox.snapshot(mode="disk")
+        assert runtime.images.delete(image["id"])["state"] == "deleted"
+        assert counted()
+        sandbox.delete()
+        runtime.images.delete(image["id"])
+        assert counted()
+        assert file.exists()
+        copy = runtime.sandboxes.create(snapshot=snapshot["id"])
+        runtime.snapshots.delete(snapshot["id"])
+        copy.delete()
+        settles(counted, False)
+        assert not file.exists()
 
 
 def test_versions_and_tags_and_what_outlives_a_delete(server, small, build, runtime):

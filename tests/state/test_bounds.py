@@ -4,7 +4,7 @@ import pytest
 
 from support.checks import eventually, output, refused, settles
 from support.http import route
-from support.money import assert_balanced
+from support.money import SHORTEST_HOLD, SMALL, assert_balanced, dear_settings, dollars
 
 # A GiB costs a cent a second.
 DEAR_STORAGE = 'rate-card = "dear"\n[rate-cards.dear]\ndisk-reserved = 36\n'
@@ -39,6 +39,45 @@ def test_max_stored_mib_counts_snapshots_and_volumes(under):
         runtime.volumes.create(100)
         forbidden_by("max_stored_mib", lambda: sandbox.snapshot(mode="disk"))
         forbidden_by("max_stored_mib", lambda: runtime.sandboxes.create(disk_mib=64))
+
+
+def test_max_stored_mib_counts_each_copy_of_a_volume_while_it_is_held(under):
+    with under("max_stored_mib = 800") as runtime:
+        copy = [{"volume_id": runtime.volumes.create(256)["id"], "path": "/data", "mode": "snapshot"}]
+        reader = runtime.sandboxes.create(disk_mib=64, volumes=copy)
+        reader.pause()
+        forbidden_by("max_stored_mib", lambda: runtime.sandboxes.create(disk_mib=64, volumes=copy))
+        reader.stop()
+        runtime.sandboxes.create(disk_mib=64, volumes=copy)
+        forbidden_by("max_stored_mib", reader.restart)
+
+
+def test_a_resize_that_the_host_refuses_goes_back_to_the_old_size(make_server):
+    server = make_server(overcommit="false", total_disk_mib=1024)
+    with server.client() as runtime:
+        sandbox = runtime.sandboxes.create(**SMALL)
+        output(sandbox, "echo kept >note")
+        for _ in range(2):
+            server.http().post(route(sandbox, ":resize"), {"restart": True, "diskMiB": 2048}).error(503, "no_capacity")
+            assert (sandbox.refresh().state, sandbox.info["diskMiB"]) == ("stopped", 64)
+        sandbox.restart()
+        assert output(sandbox.resize(disk_mib=128), "cat note") == "kept"
+    assert_balanced(server)
+
+
+def test_a_fork_that_cannot_be_paid_for_is_refused_before_its_capture(make_server, tmp_path):
+    server = make_server(**dear_settings(tmp_path))
+    key = server.create_key("forker")
+    http = server.http(key)
+    with server.client(key) as runtime:
+        source = runtime.sandboxes.create(**SMALL)
+        source.pause()
+        for limit in (0, source.refresh().info["chargedMicros"] + 20 * SHORTEST_HOLD):
+            server.command("key", "set", "forker", "--daily-limit", dollars(limit))
+            http.post(route(source, ":fork"), {"count": 15, "keepSnapshot": True}).error(402, "spending_limit_reached")
+        assert runtime.snapshots.list(state="failed").to_list() == []
+        assert len(source.fork(2)) == 2
+    assert_balanced(server)
 
 
 def test_max_retention_days_binds_what_is_stored(under):

@@ -19,7 +19,7 @@ use hyper::Request;
 use hyper::body::Incoming;
 use stint_build::Images;
 use stint_control::previews::Previews;
-use stint_control::{Control, Host, Webhooks};
+use stint_control::{AfterBoot, Control, Host, Webhooks};
 use tower_service::Service;
 
 pub use self::http::listener::{ListenError, Listener, Port, Tls};
@@ -33,6 +33,8 @@ struct Api {
     webhooks: Webhooks,
     previews: Previews,
     images: Images,
+    /// Kept here, since the control plane holds it only weakly.
+    _after_boot: Arc<AfterBoot>,
     turns: Arc<Turns>,
     allowances: Arc<Allowances>,
     document: Bytes,
@@ -58,6 +60,15 @@ impl App {
     }
 }
 
+fn run_start_commands(images: Images) -> Arc<AfterBoot> {
+    Arc::new(move |caller, sandbox| {
+        let images = images.clone();
+        Box::pin(async move {
+            images.start(&caller, &sandbox).await;
+        })
+    })
+}
+
 /// The whole API and the previews, for [`Listener::serve`].
 pub fn router(
     control: Control,
@@ -68,12 +79,15 @@ pub fn router(
 ) -> Result<App, serde_json::Error> {
     let (router, document) = routes::all().finish();
     let document = serde_json::to_vec(&document)?.into();
+    let after_boot = run_start_commands(images.clone());
+    control.after_boot_on_access(&after_boot);
     let api = Api {
         control,
         host,
         webhooks,
         previews: previews.clone(),
         images,
+        _after_boot: after_boot,
         turns: Arc::default(),
         allowances: Arc::default(),
         document,

@@ -1,8 +1,9 @@
 //! Calls that reach into a sandbox: they wake it, and keep it from being idle.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use stint_core::lifecycle::Lease;
 use stint_core::sandbox::{Sandbox, State, StopReason};
 use stint_core::settings::IdleMode;
@@ -18,6 +19,9 @@ use crate::{Caller, Control};
 const RACE: Duration = Duration::from_secs(1);
 /// How long a call waits for someone to wake a sandbox that was paused under it by request.
 const PAUSE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What a call that boots a stopped sandbox waits for before it goes on.
+pub type AfterBoot = dyn Fn(Caller, Arc<Sandbox>) -> BoxFuture<'static, ()> + Send + Sync;
 
 /// One request's use of a sandbox.
 pub struct Access {
@@ -35,6 +39,11 @@ fn paused(sandbox: &Sandbox) -> Refusal {
 }
 
 impl Control {
+    /// The first one given stays, for as long as its giver keeps it.
+    pub fn after_boot_on_access(&self, work: &Arc<AfterBoot>) {
+        self.0.after_boot.get_or_init(|| Arc::downgrade(work));
+    }
+
     pub async fn access(&self, caller: &Caller, id: SandboxId) -> Result<Access, Refusal> {
         let entry = self.own_entry(caller, id).await?;
         entry.activity.lock().open_call();
@@ -60,7 +69,9 @@ impl Access {
             let (control, entry, caller) = (self.control.clone(), self.entry.clone(), self.caller.clone());
             detached(async move {
                 let owner = entry.own().await;
-                match control.converged(&owner).await? {
+                let found = control.converged(&owner).await?;
+                let boots = found.state == State::Stopped;
+                match found {
                     sandbox if sandbox.state == State::Running => {}
                     sandbox if sandbox.wakes_on_access() => {
                         control.run_again(&owner, Lease::FreshOrOld, &caller).await?
@@ -71,6 +82,11 @@ impl Access {
                 if first_use_matters {
                     owner.activity.lock().admit_call(control.now());
                     control.commit(&owner, |_| Ok(())).await?;
+                }
+                let sandbox = owner.sandbox();
+                drop(owner);
+                if boots && let Some(after_boot) = control.0.after_boot.get().and_then(Weak::upgrade) {
+                    after_boot(caller, sandbox).await;
                 }
                 Ok(())
             })

@@ -75,6 +75,28 @@ impl Control {
         Ok(())
     }
 
+    /// Refuses what admitting these copies of `source` would refuse, and changes nothing.
+    pub(crate) async fn rehearse_copies(
+        &self,
+        copies: Vec<Sandbox>,
+        source: SandboxId,
+    ) -> Result<(), Refusal> {
+        let control = self.clone();
+        let admit = move |tx: &Tx<'_>| {
+            for copy in &copies {
+                check_name_is_free(tx, copy)?;
+                tx.save_sandbox(None, copy)?;
+                tx.inherit_budgets(source, copy)?;
+            }
+            copies.iter().try_for_each(|copy| {
+                let activity = Activity::recovered(copy, copy.created_at);
+                Change::run(tx, &control, copy.id, activity, |change| change.admit_one_of(copies.len()))
+                    .map(drop)
+            })
+        };
+        self.store().write(move |tx| tx.rehearse(admit)?).await
+    }
+
     fn publish(&self, owner: &Owner, sandbox: Sandbox) {
         owner.record.send_replace(Arc::new(sandbox));
         self.schedule(owner);
@@ -127,8 +149,26 @@ impl Change<'_> {
     }
 
     pub fn fund_traffic(&mut self, asked: bool) {
-        let cap_mib = self.key.ceilings().daily_traffic_mib(self.config().daily_traffic_mib);
-        self.books.fund_traffic(&mut self.sandbox, u64::from(cap_mib) << 20, asked, self.now);
+        let cap_bytes = self.daily_traffic_bytes();
+        self.books.fund_traffic(&mut self.sandbox, cap_bytes, asked, self.now);
+    }
+
+    fn daily_traffic_bytes(&self) -> u64 {
+        u64::from(self.key.ceilings().daily_traffic_mib(self.config().daily_traffic_mib)) << 20
+    }
+
+    /// Admits one of `count` new sandboxes that are alike and start together.
+    pub fn admit_one_of(&mut self, count: usize) -> Result<(), Refusal> {
+        self.key.ceilings().check(&self.sandbox, self.sandbox.created_at)?;
+        self.bind_network()?;
+        self.join_budgets(true)?;
+        let admitted = self.admit();
+        if admitted.as_ref().is_err_and(|refusal| refusal.code == Code::Busy) {
+            // No wait helps those that are in each other's way.
+            let terms = (self.config().longest_window, self.daily_traffic_bytes());
+            self.books.check_room_for(count, &self.sandbox, terms, self.now)?;
+        }
+        admitted
     }
 
     /// Gives the sandbox its key's ceiling and the secrets that apply to it, and counts any change to its
@@ -187,6 +227,14 @@ impl Change<'_> {
             StoredChange::by_id(self.tx, self.control, mount.volume, |change| change.release())?;
         }
         self.reload_books().map(drop)
+    }
+
+    /// Tells a deleted image that a sandbox which is gone no longer needs its file.
+    pub fn release_image(&self) -> Result<(), Refusal> {
+        if self.sandbox.image != self.config().image {
+            self.tx.review_pinned(&self.sandbox.image, self.now)?;
+        }
+        Ok(())
     }
 
     /// Returns the books as they were.

@@ -35,10 +35,10 @@ mod volumes;
 mod webhooks;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-pub use access::Access;
+pub use access::{Access, AfterBoot};
 pub use credit::Credit;
 pub use environment::{Environment, System};
 pub use host::{GuestStream, Host, HostError};
@@ -117,6 +117,7 @@ struct Shared {
     bursts: Mutex<HashMap<KeyId, BurstWatch>>,
     samples: watch::Sender<Arc<Vec<Report>>>,
     loads: RwLock<Loads>,
+    after_boot: OnceLock<Weak<AfterBoot>>,
 }
 
 impl Control {
@@ -140,6 +141,7 @@ impl Control {
             bursts,
             samples,
             loads,
+            after_boot: OnceLock::new(),
         }));
         control.publish_terms().await?;
         control.recover().await?;

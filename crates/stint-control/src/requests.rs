@@ -144,11 +144,9 @@ impl Control {
                 Ok(source.iter().try_for_each(|source| tx.inherit_budgets(*source, sandbox))?)
             })
         };
-        let admitted = self.commit_all(&owners, insert, |change| {
-            change.key.ceilings().check(&change.sandbox, change.sandbox.created_at)?;
-            change.bind_network()?;
-            change.join_budgets(true)?;
-            change.admit()?;
+        let count = owners.len();
+        let admitted = self.commit_all(&owners, insert, move |change| {
+            change.admit_one_of(count)?;
             change.emit("sandbox.created", None)?;
             change.watch_for_burst()
         });

@@ -21,7 +21,7 @@ impl Control {
     ) -> Result<Sandbox, Refusal> {
         self.act(caller, id, move |control, owner, caller| async move {
             let sandbox = control.converged(&owner).await?;
-            let size = new_size(&sandbox, request, may_restart)?;
+            let (previous, size) = (sandbox.size, new_size(&sandbox, request, may_restart)?);
             if sandbox.state != State::Stopped {
                 let rehearser = control.clone();
                 control.store().read(move |tx| rehearser.rehearse(tx, &sandbox, size)).await?;
@@ -36,7 +36,17 @@ impl Control {
                 change.emit("sandbox.resized", Some(State::Stopped))
             });
             resized.await?;
-            control.launch(&owner, caller.receipt).await
+            let launched = control.launch(&owner, caller.receipt).await;
+            if launched.as_ref().is_err_and(|refusal| refusal.code == Code::NoCapacity) {
+                // A host admits a boot before it grows the disk, so the old size still fits.
+                let restored = control.commit(&owner, move |change| {
+                    change.books.settle_storage(&mut change.sandbox, change.now);
+                    change.sandbox.resize(previous);
+                    change.emit("sandbox.resized", Some(State::Stopped))
+                });
+                restored.await?;
+            }
+            launched
         })
         .await
     }

@@ -115,6 +115,10 @@ impl Control {
         let (entry, control, caller) = (self.own_entry(caller, id).await?, self.clone(), caller.clone());
         detached(async move {
             let source = entry.own().await;
+            // The capture is not billed, so a fork that would be refused must not get as far.
+            let trial = Snapshot::of(&*control.converged(&source).await?, Mode::Memory, control.now())?;
+            let unmade = control.0.environment.new_id().into();
+            control.rehearse_copies(control.copies(&caller, (unmade, &trial), &fork)?, id).await?;
             let (making, item) =
                 control.capture(&source, &caller, NewSnapshot::default(), !fork.keep_snapshot).await?;
             drop(source);
@@ -129,8 +133,12 @@ impl Control {
         .await
     }
 
-    fn copies(&self, caller: &Caller, stored: &Stored, fork: &Fork) -> Result<Vec<Sandbox>, Refusal> {
-        let snapshot = stored.snapshot().ok_or_else(|| Kind::Snapshot.not_found(stored.id))?;
+    fn copies(
+        &self,
+        caller: &Caller,
+        (from, snapshot): (StoredId, &Snapshot),
+        fork: &Fork,
+    ) -> Result<Vec<Sandbox>, Refusal> {
         let (policy, source) = (caller.key.ceilings(), &snapshot.source);
         if let (Some(wanted), Some(allowed)) = (&fork.secrets, &source.settings.secrets)
             && wanted.iter().any(|name| !allowed.contains(name))
@@ -151,7 +159,7 @@ impl Control {
                 ..Patch::default()
             };
             let made_of = (source.size, inherited.patched(patch, 0)?, self.config().rates.clone());
-            snapshot.copy((self.0.environment.new_id().into(), stored.id), &caller.key, made_of, self.now())
+            snapshot.copy((self.0.environment.new_id().into(), from), &caller.key, made_of, self.now())
         };
         (1..=fork.count).map(copy).collect()
     }
@@ -163,8 +171,9 @@ impl Control {
         item: Item,
         fork: &Fork,
     ) -> Result<ForkOutcome, Refusal> {
-        let source = stored.snapshot().map(|snapshot| snapshot.source.id);
-        let owners = self.admit_new(self.copies(caller, stored, fork)?, source).await?;
+        let captured = stored.snapshot().ok_or_else(|| Kind::Snapshot.not_found(stored.id))?;
+        let copies = self.copies(caller, (stored.id, captured), fork)?;
+        let owners = self.admit_new(copies, Some(captured.source.id)).await?;
         let boots = stream::iter(owners).map(|owner| async move { (self.bring_up(&owner).await, owner) });
         let (mut started, mut failure) = (Vec::new(), None);
         for (outcome, owner) in boots.buffered(STARTED_AT_ONCE).collect::<Vec<_>>().await {

@@ -189,6 +189,9 @@ impl Control {
         if stored.phase != Phase::Deleting {
             return Ok(stored);
         }
+        if self.is_pinned(&stored).await? {
+            return self.change_stored(stored.id, |change| change.pin()).await;
+        }
         self.remove_from_host(&stored).await?;
         let removed = self.change_stored(stored.id, |change| change.finish_removal()).await?;
         if removed.kind() == Kind::Snapshot {
@@ -196,6 +199,22 @@ impl Control {
             self.request_survey(Some(removed.account));
         }
         Ok(removed)
+    }
+
+    /// Whether its key still uses the file of this image, and pays for it through no other.
+    async fn is_pinned(&self, stored: &Stored) -> Result<bool, Refusal> {
+        let file =
+            stored.host_id.clone().filter(|id| stored.kind() == Kind::Image && *id != self.config().image);
+        let (key, Some(file)) = (stored.key, file) else { return Ok(false) };
+        let mut sandboxes = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
+        let booted =
+            sandboxes.any(|sandbox| sandbox.key == key && sandbox.image == file && !sandbox.is_gone());
+        let pinned = move |tx: &Tx<'_>| {
+            let pays = |other: &Stored| other.key == key && other.phase == Phase::Ready;
+            Ok(!tx.stored_on_host(Kind::Image, &file)?.iter().any(pays)
+                && (booted || tx.key_has_snapshot_over(key, &file)?))
+        };
+        self.store().read(pinned).await
     }
 
     /// Leaves the files of an image that another record, or a sandbox, still needs.
@@ -212,8 +231,8 @@ impl Control {
     }
 
     async fn image_is_needed(&self, id: String) -> Result<bool, Refusal> {
-        if id == self.config().image || self.0.registry.all().iter().any(|entry| entry.sandbox().image == id)
-        {
+        let mut sandboxes = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
+        if id == self.config().image || sandboxes.any(|sandbox| sandbox.image == id && !sandbox.is_gone()) {
             return Ok(true);
         }
         let needed = move |tx: &Tx<'_>| {

@@ -223,6 +223,9 @@ fn finish_halt(
     if reached != Halt::Pause && previous != State::Stopped {
         change.release_volumes()?;
     }
+    if change.sandbox.is_gone() {
+        change.release_image()?;
+    }
     if change.sandbox.state != previous || reached == Halt::Discard {
         change.emit(
             if reached == Halt::Pause { "sandbox.paused" } else { "sandbox.stopped" },

@@ -33,11 +33,14 @@ pub(crate) fn attachments(sandbox: &Sandbox) -> Vec<Attachment> {
 /// Checks that a sandbox about to boot may have its volumes. A restart goes without one that was deleted
 /// meanwhile, or the sandbox's own files would be out of reach.
 pub(crate) fn claim(tx: &Tx<'_>, key: &Key, sandbox: &mut Sandbox) -> Result<(), Refusal> {
-    for mount in std::mem::take(&mut sandbox.volumes) {
-        match usable(tx, key, Kind::Volume, mount.volume) {
+    for mut mount in std::mem::take(&mut sandbox.volumes) {
+        let volume = match usable(tx, key, Kind::Volume, mount.volume) {
             Err(refusal) if refusal.code == Code::VolumeNotFound && sandbox.boot > 1 => continue,
             found => found?,
         };
+        if mount.mode == MountMode::Snapshot {
+            mount.copy_bytes = volume.footprint_bytes();
+        }
         let writes = |other: &Mount| other.volume == mount.volume && other.mode == MountMode::Rw;
         if writes(&mount) {
             let mut holders = tx.volume_holders(mount.volume)?.into_iter();

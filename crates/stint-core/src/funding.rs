@@ -206,6 +206,31 @@ impl Books {
             .map_or(Ok(()), Err)
     }
 
+    /// Refuses if settled charges leave too little to start `count` like this new sandbox, were nothing else
+    /// running.
+    pub fn check_room_for(
+        &self,
+        count: usize,
+        sandbox: &Sandbox,
+        (longest, traffic_cap_bytes): (Duration, u64),
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let mut books = self.clone();
+        for purse in &mut books.purses {
+            (purse.held, purse.holders, purse.renewal_reserve) = (Micros::ZERO, 0, Micros::ZERO);
+        }
+        for _ in 0..count {
+            let mut copy = sandbox.clone();
+            if books.open(&mut copy, longest, now).is_err() {
+                let tightest = books.purses.iter().min_by_key(|purse| purse.remaining());
+                let purpose = format!("start {count} sandboxes at once");
+                return tightest.map_or(Ok(()), |purse| Err(purse.refusal_to(&purpose)));
+            }
+            books.fund_traffic(&mut copy, traffic_cap_bytes, false, now);
+        }
+        Ok(())
+    }
+
     /// The most that a hold can turn into: what the limits that a key cannot touch still leave.
     pub(crate) fn chargeable(&self) -> Micros {
         let forgiving = self.purses.iter().filter(|purse| purse.is_beyond_keys());

@@ -175,13 +175,15 @@ impl Sandbox {
         self.meter.hold.map_or(halted_at, |hold| hold.expires_at)
     }
 
-    /// The most disk that it can hold without a further check: all of it while it can write.
+    /// The most disk that it can hold without a further check: all of it while it can write, and its copies
+    /// of volumes.
     pub fn footprint_bytes(&self) -> u64 {
-        match self.state {
+        let own = match self.state {
             state if state.is_active() => u64::from(self.size.disk_mib) << 20,
             _ if self.has_disk => self.meter.stored_bytes,
             _ => 0,
-        }
+        };
+        own + self.held_volumes().iter().map(|mount| mount.copy_bytes).sum::<u64>()
     }
 }
 

@@ -111,6 +111,9 @@ pub struct Stored {
     pub name: Option<String>,
     pub labels: Labels,
     pub phase: Phase,
+    /// A deleted image whose file its key's sandboxes or snapshots still need. It stays `Deleting`, and billed.
+    #[serde(default)]
+    pub pinned: bool,
     pub error: Option<String>,
     /// The key behind the latest change of phase; absent when Stint acted by itself.
     pub caused_by: Option<KeyId>,
@@ -151,6 +154,7 @@ impl Stored {
             name: None,
             labels: Labels::new(),
             phase: Phase::Making,
+            pinned: false,
             error: None,
             caused_by: Some(key.id),
             rates,
@@ -268,7 +272,7 @@ impl Stored {
 
     pub fn finish_removal(&mut self, now: Timestamp) {
         self.phase = if self.error.is_some() { Phase::Failed } else { Phase::Deleted };
-        self.bytes = Bytes::default();
+        (self.bytes, self.pinned) = (Bytes::default(), false);
         self.ended_at = Some(now);
         if let Content::Snapshot(snapshot) = &mut self.content {
             // Nothing will read the values again, and they may be secrets.
@@ -279,6 +283,7 @@ impl Stored {
     /// When it next needs tending.
     pub fn due_at(&self, now: Timestamp) -> Option<Timestamp> {
         match self.phase {
+            Phase::Deleting if self.pinned => Some(self.counted_through + HOUR),
             Phase::Making | Phase::Deleting => Some(now),
             Phase::Ready => self.expires_at().into_iter().chain([self.counted_through + HOUR]).min(),
             Phase::Failed => {
@@ -294,7 +299,7 @@ impl Books {
     /// Charges for keeping it so far; call it before its bytes or phase change. What the limits cannot
     /// cover is written off. What only holds are in the way of stays due, unless this is the `last` time.
     pub fn settle_stored(&mut self, stored: &mut Stored, last: bool, now: Timestamp) {
-        if stored.phase != Phase::Ready {
+        if stored.phase != Phase::Ready && !stored.pinned {
             return;
         }
         let elapsed_ms = millis(now.since(stored.counted_through));

@@ -26,6 +26,9 @@ pub struct Mount {
     pub volume: StoredId,
     pub path: String,
     pub mode: MountMode,
+    /// What a read-only copy can pin of an old version: the volume's size. Set at each boot.
+    #[serde(default)]
+    pub copy_bytes: u64,
 }
 
 fn is_within(path: &str, directory: &str) -> bool {
@@ -80,6 +83,7 @@ mod tests {
             volume: Uuid::from_u128(id).into(),
             path: (*path).to_owned(),
             mode: MountMode::Rw,
+            copy_bytes: 0,
         };
         check_mounts(&(0..).zip(paths).map(mount).collect::<Vec<_>>()).is_ok()
     }

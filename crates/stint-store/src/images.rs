@@ -62,7 +62,8 @@ impl Tx<'_> {
 
     /// Ready ones whose stored resource has expired, or went with its key.
     pub fn images_without_files(&self) -> Result<Vec<Image>> {
-        let query = "SELECT i.record FROM images i JOIN stored s ON s.id = i.id WHERE i.state = 'ready' AND s.gone = 1";
+        let query = "SELECT i.record FROM images i JOIN stored s ON s.id = i.id WHERE i.state = 'ready'
+                     AND (s.gone = 1 OR s.state = 'deleting')";
         self.all(query, &[], |row| row.record(0))
     }
 

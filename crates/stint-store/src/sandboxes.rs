@@ -24,6 +24,15 @@ pub struct Filter {
 }
 
 impl Tx<'_> {
+    /// Finds what `work` would answer, and takes back all that it wrote.
+    pub fn rehearse<T>(&self, work: impl FnOnce(&Self) -> T) -> Result<T> {
+        self.execute("SAVEPOINT rehearsal", &[])?;
+        let answer = work(self);
+        self.execute("ROLLBACK TO SAVEPOINT rehearsal", &[])?;
+        self.execute("RELEASE SAVEPOINT rehearsal", &[])?;
+        Ok(answer)
+    }
+
     pub fn sandbox(&self, id: SandboxId) -> Result<Option<Sandbox>> {
         self.first("SELECT record FROM sandboxes WHERE id = $1", values![id], |row| row.record(0))
     }

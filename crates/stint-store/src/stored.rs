@@ -42,6 +42,18 @@ impl Tx<'_> {
         Ok(self.first(query, values![image], |_| Ok(()))?.is_some())
     }
 
+    pub fn key_has_snapshot_over(&self, key: KeyId, image: &str) -> Result<bool> {
+        let query = "SELECT seq FROM stored WHERE image_id = $1 AND key_id = $2 AND gone = 0 LIMIT 1";
+        Ok(self.first(query, values![image, key], |_| Ok(()))?.is_some())
+    }
+
+    /// Has the deleted images with this file tended, because something that needed it has gone.
+    pub fn review_pinned(&self, image: &str, now: Timestamp) -> Result<()> {
+        let query =
+            "UPDATE stored SET due_at = $2 WHERE host_id = $1 AND kind = 'image' AND state = 'deleting'";
+        self.execute(query, values![image, now])
+    }
+
     /// Writes it over `before`, which is what this transaction last read or wrote of it.
     pub fn save_stored(&self, before: Option<&Stored>, stored: &Stored, now: Timestamp) -> Result<()> {
         self.execute(

@@ -435,7 +435,8 @@ fn stored(tx: &Tx<'_>, seen: &mut Seen) {
     let captured = Snapshot::of(&source, Mode::Memory, LATER).unwrap();
     let snapshot = keep(tx, seen, 70, Content::Snapshot(Box::new(captured)));
     let volume = keep(tx, seen, 71, Content::Volume { size_mib: 64 });
-    let volumes = vec![Mount { volume: volume.id, path: "/data".to_owned(), mode: MountMode::Rw }];
+    let volumes =
+        vec![Mount { volume: volume.id, path: "/data".to_owned(), mode: MountMode::Rw, copy_bytes: 0 }];
     let (label, value) = ("task".to_owned(), "kept".to_owned());
     let late =
         Budget { id: id(72), account, source: BudgetSource::Person, key: None, label, value, created_at: T0 };

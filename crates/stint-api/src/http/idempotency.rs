@@ -17,7 +17,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-use stint_control::{Caller, Control, Outcome, Receipt, Webhooks};
+use stint_control::{Caller, Outcome, Receipt};
 use stint_core::{Code, KeyId, Refusal, Timestamp};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use uuid::Uuid;
@@ -53,7 +53,8 @@ pub async fn write(
         parts.extensions.insert(admitted);
         return Ok(next.run(Request::from_parts(parts, body.into())).await);
     };
-    let (control, key, fingerprint) = (api.control, admitted.caller.key.id, fingerprint(&parts, &body));
+    let (control, key, fingerprint) =
+        (api.control.clone(), admitted.caller.key.id, fingerprint(&parts, &body));
     let turn = api.turns.take((key, name.clone())).await;
     let mut receipt = match control.receipt(key, &name).await? {
         Some(earlier) if earlier.fingerprint != fingerprint => {
@@ -64,8 +65,7 @@ pub async fn write(
             .hint("Use a new key for each request, and the same one only to retry it."));
         }
         Some(earlier) => {
-            if let Some(response) =
-                replay(&control, &api.webhooks, &admitted.caller, &earlier.outcome).await?
+            if let Some(response) = replay(&api, parts.uri.path(), &admitted.caller, &earlier.outcome).await?
             {
                 return Ok(mark_replayed(response));
             }
@@ -134,16 +134,19 @@ async fn storable(response: Response) -> Result<(Response, Outcome)> {
 
 /// `None` if the earlier attempt did not finish.
 async fn replay(
-    control: &Control,
-    webhooks: &Webhooks,
+    Api { control, webhooks, images, .. }: &Api,
+    path: &str,
     caller: &Caller,
     outcome: &Outcome,
 ) -> Result<Option<Response>> {
     Ok(Some(match outcome {
         Outcome::Pending => return Ok(None),
         Outcome::Sandbox { id, reused } => {
-            let sandbox = SandboxObject::from(control.recall(caller, *id).await?);
-            SandboxObject { reused: *reused, replayed: true, ..sandbox }.into_response()
+            let sandbox = control.recall(caller, *id).await?;
+            // The first attempt may have ended between the boot and the start command.
+            let boots = ["sandboxes", "restart", "resize"].iter().any(|end| path.ends_with(end));
+            let start = if boots { images.start(caller, &sandbox).await.map(Into::into) } else { None };
+            SandboxObject { reused: *reused, replayed: true, start, ..sandbox.into() }.into_response()
         }
         Outcome::Stored { id } => stored::replay(control, caller, *id).await?,
         Outcome::Fork(outcome) => Forked::new(control, caller, outcome, true).await?.into_response(),

@@ -46,7 +46,7 @@ impl TryFrom<VolumeMount> for Mount {
     type Error = Refusal;
 
     fn try_from(VolumeMount { volume_id, path, mode }: VolumeMount) -> Result<Self> {
-        Ok(Self { volume: parse_id(KIND, &volume_id)?, path, mode: mode.unwrap_or_default() })
+        Ok(Self { volume: parse_id(KIND, &volume_id)?, path, mode: mode.unwrap_or_default(), copy_bytes: 0 })
     }
 }
 

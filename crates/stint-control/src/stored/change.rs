@@ -164,11 +164,24 @@ impl<'a> StoredChange<'a> {
         Ok(())
     }
 
+    /// Goes on billing a deleted image whose file has to stay.
+    pub fn pin(&mut self) -> Result<(), Refusal> {
+        if self.stored.phase == Phase::Deleting {
+            self.stored.pinned = true;
+            self.settle();
+        }
+        Ok(())
+    }
+
     pub fn finish_removal(&mut self) -> Result<(), Refusal> {
         if self.stored.phase != Phase::Deleting {
             return Ok(());
         }
+        self.books.settle_stored(&mut self.stored, true, self.now);
         self.stored.finish_removal(self.now);
+        if let Some(snapshot) = self.stored.snapshot() {
+            self.tx.review_pinned(&snapshot.source.image, self.now)?;
+        }
         self.emit(self.stored.phase.name())
     }
 

@@ -69,7 +69,7 @@ impl World {
             request.snapshot = Some(stored.id);
         } else {
             let mode = self.fate.pick(&[MountMode::Rw, MountMode::Rw, MountMode::Snapshot]);
-            request.volumes.push(Mount { volume: stored.id, path: "/data".to_owned(), mode });
+            request.volumes.push(Mount { volume: stored.id, path: "/data".to_owned(), mode, copy_bytes: 0 });
         }
         let created = self.control.create(&self.callers[who], request).await?;
         self.sandboxes.push((created.sandbox.id, who));

@@ -33,6 +33,21 @@ fn a_volume_stops_expiring_when_the_ceiling_is_lifted() {
     assert_eq!(volume.expires_at(), None);
 }
 
+#[test]
+fn a_deleted_image_is_billed_while_it_is_pinned() {
+    let (mut image, mut books) = (ready(Content::Image, &Policy::OPEN), books(None));
+    image.bytes.metered = 1 << 30;
+    image.begin_removal(None);
+    image.pinned = true;
+    assert_eq!((image.footprint_bytes(), image.due_at(T0)), (1 << 30, Some(T0 + HOUR)));
+    books.settle_stored(&mut image, false, T0 + DAY);
+    let one_day = image.tally.charged;
+    assert!(one_day > Micros::ZERO);
+    image.finish_removal(T0 + DAY);
+    books.settle_stored(&mut image, false, T0 + DAY * 2);
+    assert_eq!((image.footprint_bytes(), image.tally.charged), (0, one_day));
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 
