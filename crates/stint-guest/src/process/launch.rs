@@ -216,16 +216,18 @@ fn enter_directory(spawn: &Spawn) -> Outcome<()> {
 }
 
 fn command(spawn: &Spawn) -> std::process::Command {
-    let shell = || SHELLS.into_iter().find(|&shell| rustix::fs::access(shell, Access::EXEC_OK).is_ok());
+    let shell = SHELLS.into_iter().find(|&shell| rustix::fs::access(shell, Access::EXEC_OK).is_ok());
     let argv = match &spawn.command {
         Command::Argv(argv) | Command::AsUser { argv, .. } => argv.iter().map(String::as_str).collect(),
-        Command::Shell(script) => vec![shell().unwrap_or("sh"), "-c", script],
-        Command::LoginShell => vec![shell().unwrap_or("sh"), "-l"],
+        Command::Shell(script) => vec![shell.unwrap_or("sh"), "-c", script],
+        Command::LoginShell => vec![shell.unwrap_or("sh"), "-l"],
     };
     let user = account(spawn.user);
     let mut command = std::process::Command::new(argv[0]);
     command.args(&argv[1..]).env_clear();
     command.envs([("PATH", PATH), ("HOME", user.home), ("USER", user.name), ("LOGNAME", user.name)]);
+    // Without it, bash would look the user up at every start.
+    command.envs(shell.map(|shell| ("SHELL", shell)));
     command.env("LANG", "C.UTF-8").envs(spawn.pty.map(|_| ("TERM", "xterm-256color")));
     command
 }
