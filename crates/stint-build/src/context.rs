@@ -2,17 +2,34 @@
 
 use stint_wire::image::{LONE, TREE};
 
+use crate::budget::Budget;
 use crate::spool::{Files, Member, clean};
 use crate::{Result, failed};
+
+const MAX_RULES: usize = 2000;
+const MAX_PATH_DEPTH: usize = 128;
+const MAX_PATH_BYTES: usize = 4096;
+/// What a file takes in a copy's list, besides its name.
+const FOUND_BYTES: usize = 256;
 
 /// The path itself, and each directory above it.
 fn prefixes(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..end]).chain([path])
 }
 
+fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '[', '\\'])
+}
+
+/// The work of trying a pattern on every prefix of a path.
+fn cost(pattern: &str, path: &str) -> usize {
+    let per_character = |prefix: &str| if is_glob(pattern) { prefix.len() + 8 } else { 2 };
+    path.len() + prefixes(path).map(|prefix| (pattern.len() + 8) * per_character(prefix)).sum::<usize>()
+}
+
 /// Braces and a leading `!` are plain characters in Docker's patterns.
 fn matches(pattern: &str, path: &str) -> bool {
-    if !pattern.contains(['*', '?', '[', '\\']) {
+    if !is_glob(pattern) {
         return pattern == path;
     }
     let pattern = pattern.replace('{', "\\{").replace('}', "\\}");
@@ -37,6 +54,29 @@ impl Dockerignore {
         deciding.is_some_and(|(is_exception, _)| !is_exception)
     }
 
+    /// The files that it leaves.
+    pub(crate) fn filter(&self, files: Files, budget: &Budget) -> Result<Files> {
+        if self.0.len() > MAX_RULES {
+            return Err(failed(format!(
+                ".dockerignore has more than {MAX_RULES} rules; join some with wildcards"
+            )));
+        }
+        let mut kept = Files::new();
+        for (path, member) in files {
+            if path.len() > MAX_PATH_BYTES || prefixes(&path).count() > MAX_PATH_DEPTH {
+                return Err(failed(format!(
+                    "The path that begins {:?} has more than {MAX_PATH_DEPTH} levels or {MAX_PATH_BYTES} bytes; leave it out of the context",
+                    format!("{path:.80}")
+                )));
+            }
+            self.0.iter().try_for_each(|(_, pattern)| budget.work(cost(pattern, &path)))?;
+            if !self.excludes(&path) {
+                kept.insert(path, member);
+            }
+        }
+        Ok(kept)
+    }
+
     pub fn has_exceptions(&self) -> bool {
         self.0.iter().any(|(is_exception, _)| *is_exception)
     }
@@ -49,7 +89,7 @@ pub enum Found {
     Beneath(String, Member),
 }
 
-pub fn find(files: &Files, source: &str) -> Result<Vec<Found>> {
+pub fn find(files: &Files, source: &str, budget: &Budget) -> Result<Vec<Found>> {
     let pattern = clean(source);
     let select = |(path, member): (&String, &Member)| {
         if pattern.is_empty() {
@@ -61,7 +101,14 @@ pub fn find(files: &Files, source: &str) -> Result<Vec<Found>> {
             None => Found::File(path.rsplit('/').next()?.to_owned(), member.clone()),
         })
     };
-    let found: Vec<_> = files.iter().filter_map(select).collect();
+    let mut found = Vec::new();
+    for (path, member) in files {
+        budget.work(cost(&pattern, path))?;
+        if let Some(file) = select((path, member)) {
+            budget.hold(path.len() + FOUND_BYTES)?;
+            found.push(file);
+        }
+    }
     if found.is_empty() && !pattern.is_empty() && !pattern.contains(['*', '?', '[']) {
         return Err(failed(format!(
             "the build's context has no {source:?}; check the path and .dockerignore"
@@ -81,11 +128,11 @@ pub fn arrange(found: Vec<Found>) -> Vec<(String, Member)> {
 fn sources_select_what_the_ignore_file_leaves() {
     let member = crate::spool::Spool::new(&std::env::temp_dir()).unwrap().add(&b""[..], 0o644).unwrap();
     let paths = ["a.py", "a.log", "keep.log", "src/b.py", "src/x/c.pyc", "cache/d"];
-    let mut files: Files = paths.map(|path| (path.to_owned(), member.clone())).into();
+    let files: Files = paths.map(|path| (path.to_owned(), member.clone())).into();
     let ignore = Dockerignore::parse("\u{feff}*.log\r\n!keep.log\r\n# a.py\r\n**/*.pyc\r\n/cache/\r\n");
-    files.retain(|path, _| !ignore.excludes(path));
+    let files = ignore.filter(files, &Budget::default()).unwrap();
     let names = |source| {
-        find(&files, source)
+        find(&files, source, &Budget::default())
             .ok()
             .map(|found| arrange(found).into_iter().map(|file| file.0).collect::<Vec<_>>().join(" "))
     };
@@ -93,4 +140,19 @@ fn sources_select_what_the_ignore_file_leaves() {
     assert_eq!(names("./src/").unwrap(), "tree/b.py");
     assert_eq!(names("../src/*.py").unwrap(), "lone/b.py");
     assert_eq!(names("a.log"), None);
+}
+
+#[test]
+fn paths_rules_and_matching_are_bounded() {
+    let member = crate::spool::Spool::new(&std::env::temp_dir()).unwrap().add(&b""[..], 0o644).unwrap();
+    let files = |depth| Files::from([(vec!["a"; depth].join("/"), member.clone())]);
+    let passes = |rules, depth, work| {
+        Dockerignore::parse(&"*.b\n".repeat(rules)).filter(files(depth), &Budget::new(0, work)).is_ok()
+    };
+    assert!(passes(MAX_RULES, 1, usize::MAX) && !passes(MAX_RULES + 1, 1, usize::MAX));
+    assert!(passes(1, MAX_PATH_DEPTH, usize::MAX) && !passes(1, MAX_PATH_DEPTH + 1, usize::MAX));
+    assert!(passes(1, 1, 1000) && !passes(100, 1, 1000));
+    assert!(find(&files(1), "*", &Budget::new(1000, 1)).is_err());
+    let budget = Budget::new(2 * FOUND_BYTES, 1000);
+    assert!(find(&files(1), ".", &budget).is_ok() && find(&files(1), ".", &budget).is_err());
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod archive;
+mod budget;
 mod built_in;
 mod cache;
 mod catalog;
@@ -26,6 +27,7 @@ mod sweep;
 mod uploads;
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -55,6 +57,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub cache_dir: PathBuf,
     pub reachable: Reachable,
+    /// Where the API listens, which no build may reach.
+    pub api: SocketAddr,
     pub default_registry: Option<DefaultRegistry>,
 }
 

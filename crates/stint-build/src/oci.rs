@@ -7,12 +7,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest as _, Sha256};
 
+use crate::budget::weight;
 use crate::{Body, Result, failed};
 
 pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 /// How many indexes may lie above a manifest.
 pub const MAX_INDEX_DEPTH: usize = 4;
 const MAX_LAYERS: usize = 256;
+const MAX_SETTINGS_BYTES: usize = 256 << 10;
 
 /// A SHA-256, in lower-case hexadecimal.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -160,6 +162,14 @@ pub struct Settings {
     pub starts: bool,
 }
 
+impl Settings {
+    pub fn weight(&self) -> usize {
+        let Self { user, env, workdir, shell, entrypoint, cmd, healthcheck, starts: _ } = self;
+        let commands = shell.iter().chain(healthcheck).chain([entrypoint, cmd]).flatten();
+        weight(commands.chain(user).chain(workdir).chain(env.keys()).chain(env.values()))
+    }
+}
+
 impl Configuration {
     pub fn into_settings(self, layers: usize) -> Result<Settings> {
         if !self.platform.runs_here() {
@@ -170,7 +180,7 @@ impl Configuration {
         }
         let process = self.config.unwrap_or_default();
         let pairs = process.env.iter().flatten().filter_map(|pair| pair.split_once('='));
-        Ok(Settings {
+        let settings = Settings {
             env: pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             user: process.user.filter(|user| !user.is_empty()),
             workdir: process.working_dir.filter(|path| path.starts_with('/')),
@@ -178,6 +188,26 @@ impl Configuration {
             entrypoint: process.entrypoint.unwrap_or_default(),
             cmd: process.cmd.unwrap_or_default(),
             ..Settings::default()
-        })
+        };
+        if settings.weight() > MAX_SETTINGS_BYTES {
+            let limit = MAX_SETTINGS_BYTES >> 10;
+            return Err(failed(format!(
+                "The image's variables, commands and shell take more than {limit} KiB"
+            )));
+        }
+        Ok(settings)
+    }
+}
+
+#[test]
+fn an_images_settings_are_bounded() {
+    for field in ["Env", "Cmd", "Entrypoint", "Shell"] {
+        let fits = |bytes| {
+            let config = serde_json::json!({ field: [format!("A={}", "a".repeat(bytes))] });
+            let image =
+                serde_json::json!({ "os": "linux", "architecture": architecture(), "config": config });
+            serde_json::from_value::<Configuration>(image).unwrap().into_settings(1).is_ok()
+        };
+        assert_eq!([fits(255 << 10), fits(256 << 10)], [true, false], "{field}");
     }
 }

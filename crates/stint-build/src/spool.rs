@@ -18,8 +18,8 @@ use crate::{Body, Result, blocking, failed};
 
 const MAX_BYTES: u64 = 8 << 30;
 const MAX_FILES: usize = 20_000;
-/// What the data directory's disk must keep free.
-const RESERVE_BYTES: u64 = 512 << 20;
+/// Kept free above the host's reserve, within which every sandbox that writes is frozen.
+const MARGIN_BYTES: u64 = 1 << 30;
 const PIECE_BYTES: u64 = 1 << 20;
 /// A header with its long names, which the tar reader holds in memory.
 const MAX_HEADER_BYTES: u64 = 16 << 10;
@@ -38,9 +38,14 @@ pub struct Member {
 #[derive(Clone)]
 pub struct Spool(Arc<File>);
 
+/// The first term is the reserve of `stint-host`'s `capacity` module.
+fn kept_free(disk_bytes: u64) -> u64 {
+    (disk_bytes / 20).clamp(512 << 20, 4 << 30) + MARGIN_BYTES
+}
+
 pub fn check_room(file: &File) -> io::Result<()> {
     let disk = rustix::fs::fstatvfs(file)?;
-    if disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE_BYTES {
+    if disk.f_bavail.saturating_mul(disk.f_frsize) < kept_free(disk.f_blocks.saturating_mul(disk.f_frsize)) {
         return Err(io::Error::new(io::ErrorKind::StorageFull, "the server's disk is nearly full"));
     }
     Ok(())
@@ -200,4 +205,9 @@ pub fn tar(files: Vec<(String, Member)>, modified: u64) -> Body {
         stream::iter([head]).chain(member.body()).chain(stream::iter([Ok(Bytes::from(vec![0; padding]))]))
     };
     stream::iter(files).flat_map(entry).boxed()
+}
+
+#[test]
+fn spools_stay_clear_of_the_hosts_reserve() {
+    assert_eq!([5, 40, 1000].map(|gib| kept_free(gib << 30) >> 20), [1536, 3072, 5120]);
 }

@@ -5,6 +5,7 @@
 //! this process dies, the network is closed.
 
 mod connection;
+mod destinations;
 mod dns;
 mod error;
 #[doc(hidden)]
@@ -25,8 +26,9 @@ mod store;
 mod sys;
 mod upstream;
 
+pub use destinations::{Destinations, Verdict};
 pub use error::GatewayError;
 pub use gateway::Gateway;
 pub use link::{Link, Tunnel};
-pub use namespace::routes::add_here as add_routes;
+pub use namespace::routes::{add_here as add_routes, is_local};
 pub use store::{CA_BUNDLE, DIRECTORY, is_own_file};

@@ -5,11 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use stint_core::address::{Reachable, is_public};
+use stint_core::address::Reachable;
 use stint_wire::network::GatewaySettings;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::destinations::{Destinations, Verdict};
 use crate::error::{GatewayError, Result};
 use crate::namespace::routes;
 use crate::refusal::Refused;
@@ -20,8 +21,7 @@ const LONGEST_PROXY_ANSWER: usize = 16 << 10;
 pub struct Upstream {
     pub resolver: Option<SocketAddr>,
     pub proxy: Option<Proxy>,
-    reachable: Reachable,
-    api: Vec<SocketAddr>,
+    destinations: Destinations,
 }
 
 impl Upstream {
@@ -39,28 +39,28 @@ impl Upstream {
         Ok(Self {
             resolver: settings.dns.as_ref().map(endpoint).transpose()?,
             proxy: settings.proxy.as_deref().map(proxy).transpose()?,
-            reachable: Reachable::parse(&settings.reachable)
-                .map_err(|bad| GatewayError::Invalid(bad.to_string()))?,
-            api: settings.api.iter().map(endpoint).collect::<Result<_>>()?,
+            destinations: Destinations {
+                reachable: Reachable::parse(&settings.reachable)
+                    .map_err(|bad| GatewayError::Invalid(bad.to_string()))?,
+                api: settings.api.iter().map(endpoint).collect::<Result<_>>()?,
+            },
         })
     }
 
     /// The proxy to use, if any. What only the operator has opened is dialled directly.
     pub fn way_to(&self, address: Ipv4Addr, port: u16) -> Result<Option<&Proxy>, Refused> {
-        let inward = self.check(address, port, routes::is_local(address)?)?;
+        let inward = self.check(address, port, routes::is_local(address.into())?)?;
         Ok(self.proxy.as_ref().filter(|_| !inward))
     }
 
     /// `Ok(true)` for a permitted address that is not on the internet at large.
     fn check(&self, address: Ipv4Addr, port: u16, is_local: bool) -> Result<bool, Refused> {
-        if self.api.iter().any(|api| api.port() == port && (is_local || api.ip().to_canonical() == address)) {
-            return Err(Refused::Api);
+        match self.destinations.judge(address.into(), port, is_local) {
+            Verdict::Public => Ok(false),
+            Verdict::Opened => Ok(true),
+            Verdict::Api => Err(Refused::Api),
+            Verdict::Closed => Err(Refused::NotPublic(address)),
         }
-        let inward = is_local || !is_public(address.into());
-        if address.is_unspecified() || (inward && !self.reachable.opens(address.into())) {
-            return Err(Refused::NotPublic(address));
-        }
-        Ok(inward)
     }
 }
 

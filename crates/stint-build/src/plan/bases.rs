@@ -68,14 +68,16 @@ impl Planner<'_> {
                 0,
                 &format!("layer {number} of {count} of {name}"),
                 place(Placement::Layer, layer, "/"),
-            );
+                &self.budget,
+            )?;
         }
         if let Some(workdir) = stage.settings.workdir.clone() {
             stage.push(
                 0,
                 &format!("workdir {workdir}"),
                 place(Placement::Copy, Content::Directory, &workdir),
-            );
+                &self.budget,
+            )?;
         }
         // A container runtime would mount these over whatever the layers hold.
         let hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost\n".to_owned();
@@ -88,7 +90,7 @@ impl Planner<'_> {
             },
         );
         let files = Content::Files(files.into_iter().collect::<Result<_>>()?);
-        stage.push(0, "name resolution", place(Placement::Archive, files, "/etc/"));
+        stage.push(0, "name resolution", place(Placement::Archive, files, "/etc/"), &self.budget)?;
         Ok(stage)
     }
 }

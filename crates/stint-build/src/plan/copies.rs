@@ -5,15 +5,16 @@ use std::sync::Arc;
 use stint_wire::image::Placement;
 use url::Url;
 
-use super::{Action, Content, Planner, Stage};
+use super::{Action, Content, Planner, Stage, expand_within};
 use crate::context::{self, Found};
 use crate::dockerfile::words::{Expander, Variables};
 use crate::dockerfile::{Copy, Document, Instruction};
 use crate::oci::Digest;
 use crate::registry::fetch;
 use crate::spool::cannot_store;
-use crate::{Result, failed};
+use crate::{Result, blocking, failed};
 
+const MAX_SOURCES: usize = 1000;
 const ARCHIVES: [&str; 4] = [".tar", ".tar.gz", ".tgz", ".tar.zst"];
 const OTHER_ARCHIVES: [&str; 4] = [".tar.xz", ".txz", ".tar.bz2", ".tbz2"];
 
@@ -26,6 +27,9 @@ impl Planner<'_> {
         from: Option<Arc<Stage>>,
         variables: &Variables,
     ) -> Result<()> {
+        if copy.sources.len() > MAX_SOURCES {
+            return Err(failed(format!("there are more than {MAX_SOURCES} sources; name their directory")));
+        }
         let expand = |word: &String| self.expand(word, variables);
         let sources = copy.sources.iter().map(expand).collect::<Result<Vec<_>>>()?;
         let (to, owner) = (stage.absolute(&expand(&copy.to)?), copy.owner.as_ref().map(expand).transpose()?);
@@ -35,11 +39,10 @@ impl Planner<'_> {
         let checksum = copy.checksum.as_ref().map(expand).transpose()?;
         let mut push = |how, content| {
             let action = Action::Place { how, content, to: to.clone(), owner: owner.clone(), mode };
-            stage.push(instruction.line, &instruction.text, action);
+            stage.push(instruction.line, &instruction.text, action, &self.budget)
         };
         if let Some(from) = from {
-            push(Placement::Copy, Content::Exported(from, sources));
-            return Ok(());
+            return push(Placement::Copy, Content::Exported(from, sources));
         }
         let (mut files, mut unpacked) = (Vec::new(), false);
         for source in &sources {
@@ -47,13 +50,14 @@ impl Planner<'_> {
                 files.push(self.download(source, checksum.clone()).await?);
                 continue;
             }
-            for found in context::find(&self.context, source)? {
+            let (context, source, budget) = (self.context.clone(), source.clone(), self.budget.clone());
+            for found in blocking(move || context::find(&context, &source, &budget)).await? {
                 let is = |name: &str, endings: [&str; 4]| {
                     copy.is_add && endings.iter().any(|end| name.ends_with(end))
                 };
                 match found {
                     Found::File(name, archive) if is(&name, ARCHIVES) => {
-                        push(Placement::Archive, Content::Archive(archive));
+                        push(Placement::Archive, Content::Archive(archive))?;
                         unpacked = true;
                     }
                     Found::File(name, _) if is(&name, OTHER_ARCHIVES) => {
@@ -65,14 +69,18 @@ impl Planner<'_> {
         }
         for Document { name, expands, body } in &copy.documents {
             let expander = Expander { variables, escape: self.file.escape };
-            let body = if *expands { expander.document(body).map_err(failed)? } else { body.clone() };
+            let body = if *expands {
+                expand_within(&self.budget, body, |body| expander.document(body))?
+            } else {
+                body.clone()
+            };
             files.push(Found::File(
                 name.clone(),
                 self.spool.add(body.as_bytes(), 0o644).map_err(cannot_store)?,
             ));
         }
         if !files.is_empty() {
-            push(Placement::Copy, Content::Files(context::arrange(files)));
+            push(Placement::Copy, Content::Files(context::arrange(files)))?;
         } else if !unpacked {
             return Err(failed(
                 "no file of the build's context matches; check the pattern and .dockerignore",

@@ -3,14 +3,16 @@
 mod bases;
 mod copies;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use stint_control::Caller;
 use stint_core::Refusal;
 use stint_core::network::RuleSet;
+use stint_gateway::Destinations;
 use stint_wire::image::Placement;
 
+use crate::budget::{Budget, CancelOnDrop, weight};
 use crate::dockerfile::words::{Expander, Variables};
 use crate::dockerfile::{self, Command, Dockerfile, Instruction, Kind, at_line};
 use crate::oci::{Descriptor, Settings, architecture, sha256};
@@ -22,6 +24,11 @@ use crate::{Dockerignore, Images, NewImage, Result, blocking, failed};
 /// What `$PATH` is in an image that sets none.
 const PATH: &str = "/workspace/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_ENV_BYTES: usize = 128 << 10;
+/// What a step takes besides its texts.
+const STEP_BYTES: usize = 512;
+/// The work of filling in one variable, and of handing one to an instruction.
+const EXPANSION_WORK: usize = 4 * MAX_ENV_BYTES;
+const VARIABLE_WORK: usize = 1024;
 
 #[derive(Clone)]
 pub struct Stage {
@@ -56,7 +63,15 @@ pub enum Content {
 }
 
 impl Stage {
-    fn push(&mut self, line: usize, title: &str, action: Action) {
+    fn push(&mut self, line: usize, title: &str, action: Action, budget: &Budget) -> Result<()> {
+        // A copy's files and sources were counted as they were found.
+        let texts = match &action {
+            Action::Run { user, argv, env, cwd } => {
+                weight(argv.iter().chain([user, cwd]).chain(env.keys()).chain(env.values()))
+            }
+            Action::Place { to, owner, .. } => weight(owner.iter().chain([to])),
+        };
+        budget.hold(STEP_BYTES + title.len() + texts)?;
         let identity = match &action {
             Action::Run { user, argv, env, cwd } => serde_json::json!([user, argv, env, cwd]),
             Action::Place { how, content, to, owner, mode } => {
@@ -75,6 +90,7 @@ impl Stage {
         };
         self.key = sha256(format!("{} {identity}", self.key));
         self.steps.push(Arc::new(Step { line, title: title.to_owned(), key: self.key.clone(), action }));
+        Ok(())
     }
 
     /// Keeps a final slash, which makes a destination a directory.
@@ -107,7 +123,8 @@ struct Planner<'a> {
     file: &'a Dockerfile,
     fetcher: Arc<Fetcher>,
     spool: Spool,
-    context: Files,
+    context: Arc<Files>,
+    budget: Budget,
     globals: Variables,
     stages: HashMap<usize, Arc<Stage>>,
 }
@@ -120,7 +137,9 @@ pub async fn plan(
     file: &Dockerfile,
 ) -> Result<Arc<Stage>> {
     let ceiling = caller.key.ceilings().network_ceiling().as_ref().map(RuleSet::parse).transpose()?;
-    let fetcher = Arc::new(Fetcher::new(images.0.config.reachable.clone(), ceiling));
+    let config = &images.0.config;
+    let destinations = Destinations { reachable: config.reachable.clone(), api: vec![config.api] };
+    let fetcher = Arc::new(Fetcher::new(destinations, ceiling));
     let spool = Spool::new(&images.directory())?;
     let mut context = match &request.context {
         Some(upload) => images.unpack_upload(caller.key.id, upload, &spool).await?,
@@ -130,15 +149,17 @@ pub async fn plan(
         context.insert(clean(&file.path), spool.add(&file.content[..], file.mode).map_err(cannot_store)?);
     }
     let ignore = Dockerignore::parse(request.dockerignore.as_deref().unwrap_or_default());
-    let context =
-        blocking(move || Ok(context.into_iter().filter(|(path, _)| !ignore.excludes(path)).collect()))
-            .await?;
+    let budget = Budget::default();
+    let (_cancel, shared) = (CancelOnDrop(budget.clone()), budget.clone());
+    let context = Arc::new(blocking(move || ignore.filter(context, &shared)).await?);
     let (globals, stages) = (platform_arguments(), HashMap::new());
-    let mut planner = Planner { images, caller, request, file, fetcher, spool, context, globals, stages };
+    let mut planner =
+        Planner { images, caller, request, file, fetcher, spool, context, budget, globals, stages };
     for Instruction { line, kind, .. } in &file.preamble {
         if let Kind::Arg(arguments) = kind {
             let declared = planner.declare(arguments, &planner.globals).map_err(blame(*line))?;
             planner.globals.extend(declared);
+            check_size(&planner.globals).map_err(blame(*line))?;
         }
     }
     let target = match &request.target {
@@ -158,18 +179,37 @@ fn platform_arguments() -> Variables {
         .collect()
 }
 
+fn check_size<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<()> {
+    if variables.into_iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_ENV_BYTES {
+        return Err(failed("the variables take more than 128 KiB"));
+    }
+    Ok(())
+}
+
+/// Every expansion goes through here, so that none escapes the budget.
+fn expand_within(
+    budget: &Budget,
+    text: &str,
+    expand: impl FnOnce(&str) -> Result<String, String>,
+) -> Result<String> {
+    budget.work(text.matches('$').count() * EXPANSION_WORK)?;
+    budget.keep(expand(text).map_err(failed)?)
+}
+
 impl Planner<'_> {
     fn expand(&self, word: &str, variables: &Variables) -> Result<String> {
-        Expander { variables, escape: self.file.escape }.word(word).map_err(failed)
+        expand_within(&self.budget, word, |word| Expander { variables, escape: self.file.escape }.word(word))
     }
 
     fn declare(&self, arguments: &[(String, Option<String>)], variables: &Variables) -> Result<Variables> {
-        let mut declared = BTreeMap::new();
+        let mut declared = Variables::new();
         for (name, default) in arguments {
             let default = default.as_ref().map(|word| self.expand(word, variables)).transpose()?;
-            let value =
-                self.request.arguments.get(name).cloned().or(default).or(self.globals.get(name).cloned());
-            declared.extend(value.map(|value| (name.clone(), value)));
+            if let Some(value) =
+                self.request.arguments.get(name).or(default.as_ref()).or(self.globals.get(name))
+            {
+                declared.insert(name.clone(), self.budget.keep(value.clone())?);
+            }
         }
         Ok(declared)
     }
@@ -185,10 +225,13 @@ impl Planner<'_> {
 
     /// An earlier stage, or else an image.
     async fn source(&mut self, name: &str, before: usize) -> Result<Arc<Stage>> {
-        match self.earlier_stage(name, before) {
-            Some(index) => self.stage(index).await,
-            None => self.base(name).await.map(Arc::new).map_err(blame(self.file.stages[before].line)),
-        }
+        let blame = blame(self.file.stages[before].line);
+        let stage = match self.earlier_stage(name, before) {
+            Some(index) => self.stage(index).await?,
+            None => Arc::new(self.base(name).await.map_err(&blame)?),
+        };
+        self.budget.hold(stage.settings.weight()).map_err(blame)?;
+        Ok(stage)
     }
 
     fn stage(&mut self, index: usize) -> futures_util::future::BoxFuture<'_, Result<Arc<Stage>>> {
@@ -203,6 +246,7 @@ impl Planner<'_> {
             for instruction in &written.instructions {
                 let mut variables = Variables::from([("PATH".to_owned(), PATH.to_owned())]);
                 variables.extend(arguments.clone().into_iter().chain(stage.settings.env.clone()));
+                self.budget.work(variables.len() * VARIABLE_WORK).map_err(blame(instruction.line))?;
                 let from = match &instruction.kind {
                     Kind::Copy(dockerfile::Copy { from: Some(from), .. }) => {
                         let from = self.expand(from, &self.globals).map_err(blame(instruction.line))?;
@@ -218,11 +262,7 @@ impl Planner<'_> {
                     _ => self.apply(&mut stage, instruction, variables),
                 };
                 added.map_err(blame(instruction.line))?;
-                let size =
-                    arguments.iter().chain(&stage.settings.env).map(|(name, value)| name.len() + value.len());
-                if size.sum::<usize>() > MAX_ENV_BYTES {
-                    return Err(blame(instruction.line)(failed("the variables take more than 128 KiB")));
-                }
+                check_size(arguments.iter().chain(&stage.settings.env)).map_err(blame(instruction.line))?;
             }
             Ok(self.stages.entry(index).or_insert(Arc::new(stage)).clone())
         })
@@ -243,12 +283,22 @@ impl Planner<'_> {
                 let (to, owner) = (stage.absolute(&expand(path)?), stage.settings.user.clone());
                 stage.settings.workdir = Some(format!("/{}", clean(&to)));
                 let (how, content) = (Placement::Copy, Content::Directory);
-                stage.push(*line, text, Action::Place { how, content, to, owner, mode: None });
+                stage.push(
+                    *line,
+                    text,
+                    Action::Place { how, content, to, owner, mode: None },
+                    &self.budget,
+                )?;
             }
             Kind::Run(command) => {
                 let Settings { user, workdir, .. } = stage.settings.clone();
                 let (user, cwd) = (user.unwrap_or_else(|| "0".into()), workdir.unwrap_or_else(|| "/".into()));
-                stage.push(*line, text, Action::Run { user, argv: stage.argv(command), env: variables, cwd });
+                stage.push(
+                    *line,
+                    text,
+                    Action::Run { user, argv: stage.argv(command), env: variables, cwd },
+                    &self.budget,
+                )?;
             }
             Kind::Cmd(command) => {
                 stage.settings.cmd = stage.argv(command);
@@ -268,4 +318,27 @@ impl Planner<'_> {
         }
         Ok(())
     }
+}
+
+#[test]
+fn values_and_steps_draw_on_one_budget() {
+    let variables = Variables::from([("A".to_owned(), "a".repeat(1000))]);
+    let expander = Expander { variables: &variables, escape: '\\' };
+    let budget = Budget::new(4000, usize::MAX);
+    let expands = |budget, word| expand_within(budget, word, |word| expander.word(word)).is_ok();
+    let mut stage = Stage {
+        root: String::new(),
+        base: String::new(),
+        steps: Vec::new(),
+        settings: Settings::default(),
+        key: String::new(),
+    };
+    let mut runs = || {
+        let run = Action::Run { user: "0".into(), argv: Vec::new(), env: variables.clone(), cwd: "/".into() };
+        stage.push(1, "RUN", run, &budget).is_ok()
+    };
+    assert!(expands(&budget, "$A") && runs());
+    assert!(!expands(&budget, "$A$A") && !runs());
+    let budget = Budget::new(usize::MAX, 2 * EXPANSION_WORK);
+    assert!(expands(&budget, "$A") && !expands(&budget, "$A$A"));
 }

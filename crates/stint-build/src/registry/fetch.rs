@@ -8,9 +8,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Client, Response};
-use stint_core::address::Reachable;
 use stint_core::network::{Destination, Name, RuleSet};
 use stint_core::{Code, Refusal};
+use stint_gateway::{Destinations, Verdict};
 use url::{Host, Url};
 
 use crate::{Body, Result, failed};
@@ -20,7 +20,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 const SILENCE_TIME: Duration = Duration::from_secs(60);
 
 pub struct Fetcher {
-    reachable: Reachable,
+    destinations: Destinations,
     /// The key's network ceiling.
     ceiling: Option<RuleSet>,
     /// By origin.
@@ -28,8 +28,8 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(reachable: Reachable, ceiling: Option<RuleSet>) -> Self {
-        Self { reachable, ceiling, clients: Mutex::default() }
+    pub fn new(destinations: Destinations, ceiling: Option<RuleSet>) -> Self {
+        Self { destinations, ceiling, clients: Mutex::default() }
     }
 
     /// Follows redirects. `authorization` goes only to the origin first asked.
@@ -92,16 +92,24 @@ impl Fetcher {
             }
             _ => Vec::new(),
         };
+        // An address that the kernel cannot place is left out.
+        let found =
+            found.into_iter().filter_map(|ip| Some((ip, stint_gateway::is_local(ip).ok()?))).collect();
         Ok(self.permitted(url, name.as_ref(), found)?.into_iter().map(|ip| (ip, port).into()).collect())
     }
 
-    fn permitted(&self, url: &Url, name: Option<&Name>, mut found: Vec<IpAddr>) -> Result<Vec<IpAddr>> {
+    /// Each address comes with whether it is this machine's own.
+    fn permitted(&self, url: &Url, name: Option<&Name>, found: Vec<(IpAddr, bool)>) -> Result<Vec<IpAddr>> {
         let port = url.port_or_known_default().unwrap_or_default();
-        found.retain(|&address| match url.scheme() {
-            "https" => self.reachable.permits(address),
-            "http" => self.reachable.opens(address),
+        let is_open = |&(address, is_local): &(IpAddr, bool)| match (
+            url.scheme(),
+            self.destinations.judge(address, port, is_local),
+        ) {
+            ("https", Verdict::Public | Verdict::Opened) => true,
+            ("http", Verdict::Public | Verdict::Opened) => self.destinations.reachable.opens(address),
             _ => false,
-        });
+        };
+        let mut found: Vec<_> = found.into_iter().filter(is_open).map(|(address, _)| address).collect();
         if found.is_empty() {
             // One answer for every cause, so that a key cannot learn which internal names exist.
             let origin = url.origin().ascii_serialization();
@@ -146,14 +154,36 @@ mod tests {
 
     use super::*;
 
+    fn destinations() -> Destinations {
+        Destinations { reachable: "10.1.0.0/16".parse().unwrap(), api: vec!["0.0.0.0:7420".parse().unwrap()] }
+    }
+
+    #[test]
+    fn the_machines_own_addresses_open_only_when_listed_and_the_api_never() {
+        let fetcher = Fetcher::new(destinations(), None);
+        for (address, port, if_local) in [
+            ("11.0.0.1", 443, false),
+            ("2600::1", 443, false),
+            ("10.1.0.1", 443, true),
+            ("10.1.0.1", 7420, false),
+            ("::ffff:10.1.0.1", 7420, false),
+        ] {
+            let url = format!("https://example.com:{port}").parse().unwrap();
+            let passes =
+                |is_local| fetcher.permitted(&url, None, vec![(address.parse().unwrap(), is_local)]).is_ok();
+            assert_eq!([passes(false), passes(true)], [true, if_local], "{address} {port}");
+        }
+    }
+
     #[test]
     fn an_address_must_pass_the_servers_rule_and_the_keys() {
         let [public, denied, opened, private] =
             ["11.0.0.1", "11.0.0.2", "10.1.0.1", "10.2.0.1"].map(|text| text.parse::<IpAddr>().unwrap());
         let rules = Rules { internet: true, allow: vec![], deny: vec![denied.to_string()], connect: vec![] };
-        let fetcher = Fetcher::new("10.1.0.0/16".parse().unwrap(), Some(RuleSet::parse(&rules).unwrap()));
-        let kept =
-            |url: &str, found: &[IpAddr]| fetcher.permitted(&url.parse().unwrap(), None, found.to_vec()).ok();
+        let fetcher = Fetcher::new(destinations(), Some(RuleSet::parse(&rules).unwrap()));
+        let kept = |url: &str, found: &[IpAddr]| {
+            fetcher.permitted(&url.parse().unwrap(), None, found.iter().map(|&ip| (ip, false)).collect()).ok()
+        };
         let all = [public, denied, opened, private];
         assert_eq!(kept("https://example.com", &all), Some(vec![public, opened]));
         assert_eq!(kept("http://example.com", &all), Some(vec![opened]));

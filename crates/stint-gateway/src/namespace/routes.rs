@@ -1,7 +1,7 @@
 //! The few routing messages that the gateway sends.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
 use libc::{RT_SCOPE_HOST, RT_TABLE_LOCAL, RTN_LOCAL, RTPROT_STATIC};
@@ -11,6 +11,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use super::GUEST_ADDRESS;
 
 const IPV4: u8 = 2;
+const IPV6: u8 = 10;
 const ICMP: u8 = 1;
 const LOOPBACK_INDEX: [u8; 4] = 1_u32.to_ne_bytes();
 const HEADER_BYTES: usize = 16;
@@ -71,11 +72,15 @@ pub fn make_everything_local(netlink: &OwnedFd) -> io::Result<()> {
 }
 
 /// Whether the address is one of this machine's own.
-pub fn is_local(address: Ipv4Addr) -> io::Result<bool> {
+pub fn is_local(address: IpAddr) -> io::Result<bool> {
     const ROUTE_TYPE: usize = 7;
     let netlink = socket()?;
-    let route = [IPV4, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let question = message(libc::RTM_GETROUTE, ASK, &route, &[(libc::RTA_DST, &address.octets())]);
+    let (family, bits, octets) = match address.to_canonical() {
+        IpAddr::V4(address) => (IPV4, 32, address.octets().to_vec()),
+        IpAddr::V6(address) => (IPV6, 128, address.octets().to_vec()),
+    };
+    let route = [family, bits, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let question = message(libc::RTM_GETROUTE, ASK, &route, &[(libc::RTA_DST, &octets)]);
     rustix::net::send(&netlink, &question, SendFlags::empty())?;
     match receive(&netlink) {
         Ok(route) => Ok(route[ROUTE_TYPE] == RTN_LOCAL),

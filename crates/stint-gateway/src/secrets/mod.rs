@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1 as client;
 use hyper::server::conn::http1 as server;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use scrub::{ScrubbedBody, Scrubber};
@@ -30,6 +30,8 @@ use crate::refusal::{self, Refused};
 use crate::relay::{self, Cut};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// For the whole head of a request, from the handshake or the last answer.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// Also the largest head of a request or a response.
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -71,8 +73,7 @@ pub async fn intercept(
         upgrade: Mutex::default(),
     };
     let service = hyper::service::service_fn(|request| session.answer(request));
-    let mut builder = server::Builder::new();
-    builder.preserve_header_case(true).max_buf_size(BUFFER_BYTES).auto_date_header(false);
+    let builder = guest_server(HEAD_TIMEOUT);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(guest), service).with_upgrades());
     let mut upstream = pin!(async {
         match upstream {
@@ -103,6 +104,13 @@ pub async fn intercept(
         tokio::io::copy_bidirectional(&mut TokioIo::new(guest), &mut TokioIo::new(outside)).await?;
     }
     Ok(())
+}
+
+fn guest_server(head_timeout: Duration) -> server::Builder {
+    let mut builder = server::Builder::new();
+    builder.preserve_header_case(true).max_buf_size(BUFFER_BYTES).auto_date_header(false);
+    builder.timer(TokioTimer::new()).header_read_timeout(head_timeout);
+    builder
 }
 
 /// Polls once.
@@ -162,5 +170,20 @@ impl Session<'_> {
             .header(http::header::CONTENT_TYPE, "text/plain; charset=utf-8")
             .header(http::header::CONNECTION, "close")
             .body(Either::Right(refused.page().into()))
+    }
+}
+
+#[tokio::test]
+async fn a_head_must_arrive_in_time() {
+    use tokio::io::AsyncWriteExt;
+
+    for (rest, is_late) in [("", true), ("Connection: close\r\n\r\n", false)] {
+        let (mut guest, gateway) = tokio::io::duplex(1024);
+        guest.write_all(format!("GET / HTTP/1.1\r\n{rest}").as_bytes()).await.unwrap();
+        let service = hyper::service::service_fn(|_| async { Response::builder().body(String::new()) });
+        let serving =
+            guest_server(Duration::from_millis(50)).serve_connection(TokioIo::new(gateway), service);
+        let outcome = timeout(HEAD_TIMEOUT, serving).await.unwrap();
+        assert_eq!(outcome.err().map(|error| error.is_timeout()), is_late.then_some(true));
     }
 }

@@ -85,6 +85,7 @@ impl Serve {
                 data_dir: data.path.clone(),
                 cache_dir: settings.cache_dir().to_owned(),
                 reachable: settings.reachable()?,
+                api: port.address(),
                 default_registry,
             },
             data,
