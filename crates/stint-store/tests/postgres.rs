@@ -457,6 +457,10 @@ fn stored(tx: &Tx<'_>, seen: &mut Seen) {
     );
     assert_eq!(tx.volume_holders(volume.id).unwrap().len(), 1);
     assert!(tx.has_snapshot_over("base").unwrap() && !tx.has_snapshot_over("other").unwrap());
+    assert!(tx.key_has_snapshot_over(snapshot.key, "base").unwrap());
+    assert!(!tx.key_has_snapshot_over(id(999), "base").unwrap());
+    tx.review_pinned("base", T0).unwrap();
+    tx.rehearse(|tx| tx.execute("UPDATE stored SET due_at = 0", &[])).unwrap().unwrap();
     assert_eq!(tx.stored_due(T0 + DAY, 5).unwrap(), []);
     assert_eq!(tx.stored_due(MUCH_LATER, 5).unwrap(), [snapshot.id, volume.id]);
     assert_eq!(tx.imbalances().unwrap(), Vec::<String>::new());

@@ -208,7 +208,9 @@ impl World {
             };
             let binds_copies = forking.is_some_and(|source| watched.members.contains(&source));
             watched.members.extend(candidates.into_iter().chain(changed).filter_map(|sandbox| {
-                let is_copy = binds_copies && !known.contains_key(&sandbox.id);
+                let inherits =
+                    binds_copies || sandbox.from.is_some_and(|from| watched.stored.contains(&from));
+                let is_copy = inherits && !known.contains_key(&sandbox.id);
                 (is_copy || carries(sandbox.key, &sandbox.settings.labels)).then_some(sandbox.id)
             }));
             let labelled =

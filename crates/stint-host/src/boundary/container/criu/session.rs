@@ -55,6 +55,9 @@ pub mod option {
     pub const LOG_TO_STDERR: u8 = 71;
 }
 
+/// Called with each stage's name, and the first process's pid once there is one.
+type OnStage<'a> = dyn FnMut(&[u8], Option<i32>) -> Result<()> + 'a;
+
 pub enum Outcome {
     Done,
     /// CRIU gave up in good order, for this reason.
@@ -114,7 +117,7 @@ impl<'a> Session<'a> {
         request: u8,
         options: Message,
         images: &File,
-        on_stage: &mut dyn FnMut(&[u8], Option<i32>) -> Result<()>,
+        on_stage: &mut OnStage<'_>,
         patrol: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Outcome> {
         let (cgroups_are_ours, no_firewall, errors_only) = (0_u8, 3_u8, 1_u8);
