@@ -37,7 +37,7 @@ pub struct Capture<'a> {
     pub directory: &'a Path,
     /// To be held open by any process that could go on touching the sandbox after this one died.
     pub lock: BorrowedFd<'a>,
-    /// To be called once, while the disk is as the dump needs it.
+    /// To be called once, while the disk is as the dump needs it. It has been flushed beforehand.
     pub while_still: &'a mut dyn FnMut() -> Result<()>,
     /// To be called every few milliseconds. An error ends the dump.
     pub patrol: &'a mut dyn FnMut() -> Result<()>,

@@ -76,6 +76,8 @@ impl Machine {
             return Err(no_room());
         }
         fs::create_dir(directory).to("make a directory for the memory")?;
+        // Once pages are on their way, a flush would wait behind them.
+        subject.flush()?;
         let _writing = write_ahead(directory.to_owned());
         let largest = u64::from(spec.memory_mib) * MIB * LARGEST_MULTIPLE_OF_MEMORY + LARGEST_EXCESS;
         let mut measured_at = Instant::now();
@@ -93,7 +95,7 @@ impl Machine {
             }
             if written > room_at_first || room()? == 0 { Err(no_room()) } else { Ok(()) }
         };
-        let while_still = &mut || self.clone_disk(id, Some(subject), draft);
+        let while_still = &mut || self.clone_disk(id, None, draft);
         let lock = self.pool.drafts.lock();
         boundary.save(Capture { cgroup, pid: *pid, directory, lock, while_still, patrol: &mut patrol })?;
         Ok(spec)

@@ -173,18 +173,12 @@ impl Snapshots {
     }
 }
 
-/// Files come first: once one has flushed the pool's log, the rest have little left to do.
+/// Memory is many files, and flushing the whole pool is quicker than flushing each.
 fn sync_tree(directory: &Path) -> io::Result<()> {
-    sync(&directory.join(MANIFEST))?;
-    let mut directories = vec![directory.to_owned()];
-    while let Some(directory) = directories.pop() {
-        for entry in fs::read_dir(&directory)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() { directories.push(entry.path()) } else { sync(&entry.path())? }
-        }
-        sync(&directory)?;
+    if directory.join(SHARING_PENDING).exists() {
+        return Ok(rustix::fs::syncfs(File::open(directory)?)?);
     }
-    Ok(())
+    [&directory.join(MANIFEST), &directory.join(DISK), directory].into_iter().try_for_each(sync)
 }
 
 fn read_manifest(directory: &Path) -> Result<Manifest> {

@@ -56,7 +56,6 @@ impl Criu {
         let unified = cgroup.open_unified()?;
         let images = File::open(directory).to("open the directory for the memory")?;
         let descriptors = [listener.as_fd(), connection.as_fd(), unified.as_fd(), lock];
-        // CRIU gives names to files that have lost theirs, and takes them away again after this stage.
         let mut on_stage = |stage: &[u8], _| match stage {
             b"post-dump" => save_files(&init, first_id, directory, &externals).and_then(|()| while_still()),
             _ => Ok(()),
@@ -80,6 +79,11 @@ fn save_files(init: &Path, first_id: u32, directory: &Path, externals: &External
     // The guest's pages refer to its program, and Stint may be upgraded before they are restored.
     let mut guest = create(GUEST)?;
     File::open(init.join("exe")).and_then(|mut it| io::copy(&mut it, &mut guest)).to("save the guest")?;
+    // CRIU gives names to files that have lost theirs, and takes them away again after this stage.
+    if directory.join("remap-fpath.img").exists() {
+        let root = File::open(init.join("root"));
+        root.and_then(|root| Ok(rustix::fs::syncfs(root)?)).to("flush the sandbox's files")?;
+    }
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let dev = rustix::fs::open(init.join("root/dev"), flags, Mode::empty()).to("open the sandbox's /dev")?;
     dev::save(dev.as_fd(), first_id, create(DEV)?).to("save the sandbox's /dev")
