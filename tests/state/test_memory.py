@@ -144,7 +144,7 @@ kill -STOP 1; kill -KILL 1
 @pytest.fixture(scope="module")
 def saver(server, boundary, tmp_path_factory):
     """A server that saves a sandbox as soon as it may."""
-    private = Server(server.binary, tmp_path_factory.mktemp("saver"), boundary, save_after_seconds=1)
+    private = Server(server.binary, tmp_path_factory.mktemp("saver"), boundary, save_after_seconds=1, max_running=200)
     try:
         yield private.start()
     finally:
