@@ -3,21 +3,16 @@
 # STINT_CACHE_DIR from Debian's source package. Prints its path. The machine's apt configuration is left alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-PATH=$PATH:/usr/sbin:/sbin
+# shellcheck source=scripts/debian.sh
+source scripts/debian.sh
 
 oldest=4.2
-built=${STINT_CACHE_DIR:-/var/cache/stint}/criu/criu
-keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-
-fail() {
-    echo "error: $*" >&2
-    exit 1
-}
+built=$cache/criu/criu
 
 is_new_enough() {
     local version
     version=$(scripts/as-root "$1" --no-default-config --version 2>/dev/null | sed -n 's/^Version: //p') &&
-        printf '%s\n' "$oldest" "$version" | sort --version-sort --check=silent
+        is_at_least "$oldest" "$version"
 }
 
 for candidate in "$built" "$(command -v criu)"; do
@@ -27,23 +22,10 @@ for candidate in "$built" "$(command -v criu)"; do
     fi
 done
 
-# shellcheck disable=SC2016  # These are apt's variables.
-mirror=${STINT_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(ORIGIN)|$(LABEL)|$(REPO_URI)' |
-    sed -n 's/^Debian|Debian|\(https\?:\)/\1/p' | sed -n 1p)}
-[[ $mirror ]] || fail "apt knows no Debian mirror. Name one in STINT_DEBIAN_MIRROR, or install CRIU $oldest or newer."
-
 scripts/setup criu-build
-work=$(mktemp --directory)
-trap 'rm -rf "$work"' EXIT
-mkdir -p "$work/lists/partial"
-echo "deb-src [signed-by=$keyring] $mirror unstable main" >"$work/sources.list"
-apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=/dev/null
-    -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
-
 echo "Building CRIU, once" >&2
-# apt checks the index against Debian's signature, and the tarball against the index.
-"${apt[@]}" update --error-on=any >&2 ||
-    fail "cannot read Debian unstable's source index. Update debian-archive-keyring, or check the mirror."
+debian_index deb-src unstable
+# apt checks the tarball against the index.
 read -r address _ _ checksum < <("${apt[@]}" source --print-uris criu | grep -E '\.orig\.tar\.[a-z]+ ') ||
     fail "the mirror has no source of CRIU."
 /usr/lib/apt/apt-helper "${apt[@]:1}" download-file "${address//\'/}" "$work/criu.tar" "$checksum" >&2
