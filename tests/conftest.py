@@ -13,29 +13,24 @@ pytest.register_assert_rewrite("support")
 
 from withruntime import Runtime  # noqa: E402
 
+from support import boundaries  # noqa: E402
 from support.http import Http  # noqa: E402
 from support.server import Server, binary_under_test  # noqa: E402
 
-BOUNDARIES = ["container"]
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.register(boundaries)
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--boundary", action="append", choices=BOUNDARIES, help="test only this boundary")
-
-
-def pytest_configure() -> None:
+def pytest_configure(config: pytest.Config) -> None:
     # No setting of the caller's may point a test at another server, or through a proxy.
     for name in list(os.environ):
         if name.startswith(("STINT_", "RUNTIME_")) and name not in ("STINT_BIN", "STINT_CACHE_DIR"):
             del os.environ[name]
+    os.environ.update(boundaries.acceleration(config))
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
         filter(None, ["127.0.0.1", "localhost", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")])
     )
-
-
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "boundary" in metafunc.fixturenames:
-        metafunc.parametrize("boundary", metafunc.config.getoption("boundary") or BOUNDARIES, scope="session")
 
 
 @pytest.hookimpl(wrapper=True)

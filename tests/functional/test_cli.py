@@ -63,7 +63,7 @@ def stint(server, key):
 @pytest.fixture
 def serverless(server, tmp_path):
     """No server is configured. The shared one has filled the image cache."""
-    cli = Cli(server.binary, TMPDIR=tmp_path)
+    cli = Cli(server.binary, TMPDIR=tmp_path, STINT_BOUNDARY=server.boundary)
     yield cli
     if os.listdir(tmp_path):
         cli("run", "true")

@@ -37,7 +37,8 @@ class Census:
         def cleared() -> Holdings | None:
             # This is also the control: each of these counts does see a sandbox.
             now = self.take()
-            counts = ("processes", "loop_devices", "disks", "sockets")
+            # QEMU reads a disk's file itself.
+            counts = ["processes", "disks", "sockets", *(["loop_devices"] if server.boundary != "microvm" else [])]
             fewer = all(getattr(now, name) < getattr(busy, name) for name in counts)
             return now if fewer and now.cgroups == len(self._cgroup_roots) < busy.cgroups and not now.zombies else None
 

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import pytest
 from withruntime import RuntimeAPIError
 
+from support.patience import patience
+
 T = TypeVar("T")
 
 KIB = 1 << 10
@@ -18,16 +20,16 @@ MIB = 1 << 20
 
 def eventually(probe: Callable[[], T], what: str, seconds: float = 30) -> T:
     """Polls until `probe` returns something true, and returns that."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + patience(seconds)
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        assert time.monotonic() < deadline, f"waited {patience(seconds)} s for {what}"
         time.sleep(0.02)
     return found
 
 
 def settles(probe: Callable[[], T], expected: T, seconds: float = 30) -> None:
     """Polls until `probe` returns `expected`, and shows the difference if it never does."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + patience(seconds)
     while (found := probe()) != expected and time.monotonic() < deadline:
         time.sleep(0.05)
     assert found == expected

@@ -58,8 +58,17 @@ def peak_memory(pid: int) -> int:
     return int(status(pid)["VmHWM"].split()[0]) * 1024
 
 
+def members(sandbox: Any) -> list[int]:
+    """The host's processes in a sandbox's cgroup."""
+    return [pid for pid in pids() if f"/sandbox-{sandbox.id}" in read(f"/proc/{pid}/cgroup")]
+
+
 def init_pid(sandbox: Any) -> int:
-    """The host's pid for a sandbox's PID 1."""
+    """The host's process with which a sandbox ends: a container's PID 1, gVisor's kernel, or QEMU."""
+    if sandbox.info["boundary"] != "container":
+        output(sandbox, ["true"])
+        # gVisor's other processes, a file server and a stub for each address space, are far smaller.
+        return max(members(sandbox), key=lambda pid: int(status(pid).get("VmRSS", "0").split()[0]))
     namespace = output(sandbox, ["readlink", "/proc/self/ns/pid"])
     [pid] = [
         pid

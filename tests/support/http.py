@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from support.patience import patience
+
 
 @dataclass(frozen=True)
 class Response:
@@ -63,7 +65,7 @@ class Http:
         target = f"{path}?{urlencode(query, doseq=True)}" if query else path
         origin = urlsplit(self.url)
         kind = http.client.HTTPSConnection if origin.scheme == "https" else http.client.HTTPConnection
-        with closing(kind(origin.netloc, timeout=90)) as connection:
+        with closing(kind(origin.netloc, timeout=patience(90))) as connection:
             connection.connect()
             # A server may refuse a body, and hang up, before it has all been sent.
             with suppress(BrokenPipeError, ConnectionResetError):

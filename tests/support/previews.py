@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from support.checks import output
 from support.http import Http, Response
+from support.patience import patience
 
 PORT = 3000
 TOKEN_HEADER = "x-runtime-preview-token"
@@ -43,7 +44,7 @@ class Visitor:
     def connection(self, path: str, headers: Mapping[str, str], until: bytes) -> Iterator[socket.socket]:
         """A raw connection whose reply has been read as far as `until`."""
         lines = "".join(f"{name}: {value}\r\n" for name, value in {**self.headers(), **headers}.items())
-        with socket.create_connection(("127.0.0.1", urlsplit(self.http.url).port), timeout=30) as connection:
+        with socket.create_connection(("127.0.0.1", urlsplit(self.http.url).port), timeout=patience(30)) as connection:
             connection.sendall(f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode())
             reply = b""
             while not reply.endswith(until):

@@ -15,6 +15,7 @@ from withruntime import AsyncRuntime, Runtime
 from support import host
 from support.checks import eventually
 from support.http import Http
+from support.patience import patience
 
 Role = Literal["server", "host"]
 
@@ -36,6 +37,7 @@ class Server:
         self, binary: Path, directory: Path, boundary: str, env: Mapping[str, str] | None = None, **settings: object
     ) -> None:
         self.binary = binary
+        self.boundary = boundary
         self.data_dir = directory / "data"
         self.log_file = directory / "server.log"
         self.settings = {"listen": "127.0.0.1:0", "boundary": boundary, **settings}
@@ -129,7 +131,7 @@ class Server:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=patience(120),
         )
         assert not check or done.returncode == 0, done
         return done

@@ -1,0 +1,88 @@
+"""Named parts of the suite. Each list gives its tests the marker of its name.
+
+An entry is `FILE`, `FILE::TEST` or `FILE::TEST[CASE]`, without the boundary in the case.
+"""
+
+# What CI runs on gVisor and microVMs: each feature once, in five minutes on two cores.
+SUBSET = [
+    # Commands, files, terminals, sudo
+    "functional/test_exec.py::test_streams_and_exit_code_are_kept_apart",
+    "functional/test_transfers.py::test_a_file_makes_a_round_trip",
+    "functional/test_terminal.py::test_resize",
+    "functional/test_guest_environment.py::test_sudo_needs_no_password_and_prints_no_warning",
+    # Pause, stop, pause to disk
+    "functional/test_lifecycle.py::test_a_paused_sandbox_uses_no_cpu_and_carries_on_when_woken",
+    "functional/test_lifecycle.py::test_a_stop_keeps_files_and_ends_processes[False]",
+    "state/test_memory.py::test_a_snapshot_interrupts_no_call_and_a_saved_sandbox_forks_without_waking",
+    # Snapshots, forks, volumes
+    "state/test_snapshots.py::test_a_disk_snapshot_keeps_the_files_and_leaves_its_source_as_it_was[running]",
+    "state/test_memory.py::test_a_counter_forks_into_copies_that_continue_and_diverge",
+    "state/test_volumes.py::test_a_volume_outlives_sandboxes_and_has_one_writer",
+    # Network rules, secrets, previews
+    "network/test_rules.py::test_the_default_is_open_and_off_closes_everything",
+    "network/test_secrets.py::test_it_is_swapped_on_https_to_its_hosts_only",
+    "previews/test_proxy.py::test_the_guest_gets_the_request_without_credentials_or_hop_headers",
+    # Metering, the watchdog, recovery
+    "limits/test_metering.py::test_the_charge_is_within_two_percent_of_the_kernels_count[busy]",
+    "limits/test_outages.py::test_a_new_host_process_takes_over_the_window",
+    "recovery/test_crashes.py::test_sandboxes_in_every_state_are_adopted[server+host]",
+]
+
+# Quick container tests of all that rests on the host's kernel and cgroups, for trying another kind of host.
+CORE = [
+    "functional/test_exec.py::test_streams_and_exit_code_are_kept_apart",
+    "functional/test_exec.py::test_user",
+    "functional/test_exec.py::test_orphans_are_reaped",
+    "functional/test_files.py::test_a_write_replaces_a_file_in_one_step",
+    "functional/test_terminal.py::test_resize",
+    "functional/test_processes.py::test_a_process_can_time_out",
+    "functional/test_guest_environment.py::test_sudo_needs_no_password_and_prints_no_warning",
+    "functional/test_guest_environment.py::test_the_usual_devices_and_scratch_space",
+    "functional/test_lifecycle.py::test_a_paused_sandbox_uses_no_cpu_and_carries_on_when_woken",
+    "functional/test_lifecycle.py::test_a_stop_keeps_files_and_ends_processes",
+    "functional/test_server.py::test_two_servers_share_a_machine",
+    "security/test_isolation.py::test_root_inside_is_nobody_outside",
+    "security/test_isolation.py::test_a_sandbox_has_its_own_namespaces[cgroup]",
+    "security/test_isolation.py::test_no_new_namespace_mount_or_device",
+    "security/test_isolation.py::test_the_kernels_settings_cannot_be_opened_for_writing",
+    "security/test_isolation.py::test_changes_to_the_image_stay_in_one_sandbox",
+    "security/test_limits.py::test_a_fork_bomb",
+    "security/test_limits.py::test_a_memory_hog[user]",
+    "security/test_limits.py::test_memory_held_by_files_counts_and_can_be_freed",
+    "security/test_limits.py::test_cpu_is_capped",
+    "limits/test_metering.py::test_the_charge_is_current_between_settlements",
+    "limits/test_outages.py::test_a_new_host_process_takes_over_the_window",
+    "network/test_rules.py::test_the_default_is_open_and_off_closes_everything",
+    "previews/test_proxy.py::test_the_guest_gets_the_request_without_credentials_or_hop_headers",
+    "state/test_snapshots.py::test_a_disk_snapshot_keeps_the_files_and_leaves_its_source_as_it_was[running]",
+    "state/test_volumes.py::test_a_volume_outlives_sandboxes_and_has_one_writer",
+    "recovery/test_crashes.py::test_sandboxes_in_every_state_are_adopted[server+host]",
+    "recovery/test_shutdown.py::test_purge_leaves_nothing[server+host]",
+]
+
+# Tests of the server alone, which no boundary could change. They run on the first boundary that is asked for.
+ONCE = [
+    "functional/test_boundaries.py",
+    "functional/test_errors.py",
+    "functional/test_records.py",
+    "functional/test_server.py::test_tls",
+    "functional/test_server.py::test_a_bad_certificate_stops_the_start_and_is_named",
+    "functional/test_server.py::test_the_openapi_document_is_valid_and_has_the_core_routes",
+    "functional/test_server.py::test_json_logs_tie_a_request_to_its_id",
+    "functional/test_server.py::test_a_data_directory_takes_one_server",
+    "functional/test_operation.py::test_flags_win_over_variables_and_variables_over_the_file",
+    "functional/test_operation.py::test_an_unknown_setting_stops_the_start_and_is_named",
+    "functional/test_operation.py::test_a_read_only_key_sees_its_account_and_changes_nothing",
+    "functional/test_cli.py::test_a_table_keeps_labels_harmless_and_json_keeps_them_exact",
+    "functional/test_cli.py::test_the_server_and_key_come_from_the_environment",
+    "functional/test_cli.py::test_tls_trusts_only_the_given_certificate_under_its_name",
+    "limits/test_guide.py",
+    "limits/test_reports.py",
+    "notify/test_email.py",
+    "notify/test_visibility.py",
+    "notify/test_webhooks.py",
+    "previews/test_browser.py",
+    "security/test_keys.py",
+]
+
+BY_MARKER = {"subset": SUBSET, "core": CORE, "once": ONCE}
