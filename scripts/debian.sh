@@ -15,14 +15,20 @@ fail() {
 # is_at_least OLDEST VERSION
 is_at_least() { printf '%s\n' "$1" "$2" | sort --version-sort --check=silent; }
 
-# debian_index deb|deb-src SUITE...: reads the suites' signed indexes into $work, which is removed on exit.
-# "${apt[@]}" is then an apt-get that knows only those.
-debian_index() {
-    local mirror suite
+debian_mirror() {
+    local mirror
     # shellcheck disable=SC2016  # These are apt's variables.
     mirror=${STINT_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(ORIGIN)|$(LABEL)|$(REPO_URI)' |
         sed -n 's/^Debian|Debian|\(https\?:\)/\1/p' | sed -n 1p)}
     [[ $mirror ]] || fail "apt knows no Debian mirror. Name one in STINT_DEBIAN_MIRROR."
+    echo "$mirror"
+}
+
+# debian_index deb|deb-src SUITE...: reads the suites' signed indexes into $work, which is removed on exit.
+# "${apt[@]}" is then an apt-get that knows only those.
+debian_index() {
+    local mirror suite
+    mirror=$(debian_mirror) || exit
     [[ -e $keyring ]] || fail "$keyring is missing. Install debian-archive-keyring."
 
     work=$(mktemp --directory)
