@@ -6,6 +6,8 @@ LISTEN ?= 127.0.0.1:7420
 PROFILE ?= debug
 # The black-box tests mostly wait, so more of them than there are cores can run at once.
 WORKERS ?= 3
+# The boundaries that get the whole black-box suite, and those that get only its subset.
+ON ?= --boundary container --subset gvisor --subset microvm
 
 export PATH := $(PATH):$(HOME)/.cargo/bin
 export STINT_BIN = $(CURDIR)/target/$(PROFILE)/stint
@@ -15,7 +17,7 @@ CARGO_BUILD_TESTED = $(CARGO_BUILD) --profile $(PROFILE:debug=dev)
 # -B keeps root's files out of the checkout.
 PYTHON_AS_ROOT = scripts/as-root .venv/bin/python -B
 
-.PHONY: build run test lint test-rust test-black-box humaneval bench
+.PHONY: build run test lint test-rust test-black-box test-all humaneval bench
 .NOTPARALLEL:
 
 build:
@@ -26,6 +28,8 @@ run:
 	@scripts/setup host compiler
 	$(CARGO_BUILD) --release
 	@scripts/criu.sh >/dev/null || echo "warning: without CRIU, paused sandboxes stay in memory and cannot be forked." >&2
+	@scripts/runsc.sh >/dev/null || echo "warning: without runsc, there is no gvisor boundary." >&2
+	@scripts/microvm.sh >/dev/null || echo "warning: without QEMU and a guest kernel, there is no microvm boundary." >&2
 	@scripts/start target/release/stint "$(DATA_DIR)" "$(LISTEN)"
 
 test:
@@ -50,8 +54,13 @@ test-rust:
 test-black-box:
 	@scripts/setup host compiler python browser
 	@scripts/criu.sh >/dev/null
+	@scripts/runsc.sh >/dev/null
+	@scripts/microvm.sh >/dev/null
 	$(CARGO_BUILD_TESTED)
-	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider --numprocesses $(WORKERS) --dist loadfile $(ON) $(ARGS)
+
+test-all:
+	@$(MAKE) --no-print-directory test ON="--boundary container --boundary gvisor --boundary microvm"
 
 humaneval:
 	$(if $(FILE),,$(error Name the tasks: make humaneval FILE=HumanEval.jsonl.gz))

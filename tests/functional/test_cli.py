@@ -81,10 +81,12 @@ def processes_using(directory):
     return [pid for pid in host.pids() if str(directory) in host.read(f"/proc/{pid}/cmdline")]
 
 
-def test_run_passes_on_streams_and_status_and_deletes_its_sandbox(stint):
+def test_run_passes_on_streams_and_status_and_deletes_its_sandbox(stint, sandbox):
     data = noise(3 * MIB)
     done = stint("run", "--", "sh", "-c", r"cat; printf '\377err' >&2; exit 7", stdin=data, status=7)
-    assert (digest(done.stdout), done.stderr) == (digest(data), b"\xfferr")
+    warning = f"stint: warning: {sandbox.info['boundaryWarning']}\n" if sandbox.info["emulated"] else ""
+    assert (digest(done.stdout), done.stderr) == (digest(data), warning.encode() + b"\xfferr")
+    sandbox.delete()
     assert stint.json("ls", "--all") == []
 
 

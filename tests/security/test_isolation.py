@@ -33,6 +33,11 @@ FORBIDDEN_CAPABILITIES = {
 }
 CAP_CHOWN = 0
 
+shares_the_hosts_kernel = pytest.mark.only_on(
+    "container", reason="Elsewhere a sandbox's processes, namespaces and /proc belong to another kernel than the host's"
+)
+root_is_limited = pytest.mark.only_on("container", "gvisor", reason="In a microVM root owns the guest's kernel")
+
 # The numbers on x86-64 and on AArch64.
 FILTERED_CALLS = {
     "add_key": (248, 217),
@@ -107,17 +112,16 @@ def init(root):
     return host.init_pid(root)
 
 
-def test_root_inside_is_nobody_outside(root):
-    namespace = output(root, ["readlink", "/proc/self/ns/pid"])
+def test_root_inside_is_nobody_outside(root, boundary):
     root.spawn(["sleep", "300"])
     assert output(root, "id -u") == "0"
-    members = [host.status(pid) for pid in host.pids() if host.link(f"/proc/{pid}/ns/pid") == namespace]
-    members = [status for status in members if status]
-    assert "sleep" in [status["Name"] for status in members]
+    members = [status for status in map(host.status, host.members(root)) if status]
+    assert "sleep" in [status["Name"] for status in members] if boundary == "container" else members
     for status in members:
         assert min(map(int, f"{status['Uid']} {status['Gid']} {status['Groups']}".split())) >= 65_536, status
 
 
+@shares_the_hosts_kernel
 @pytest.mark.parametrize("kind", ["user", "mnt", "pid", "net", "uts", "ipc", "cgroup"])
 def test_a_sandbox_has_its_own_namespaces(runtime, root, kind):
     path = f"/proc/self/ns/{kind}"
@@ -126,6 +130,7 @@ def test_a_sandbox_has_its_own_namespaces(runtime, root, kind):
     assert output(root, ["readlink", path], user="sandbox") == mine
 
 
+@root_is_limited
 def test_capabilities_are_reduced(root):
     status = host.fields(output(root, "cat /proc/self/status"))
     assert int(status["CapEff"], 16) >> CAP_CHOWN & 1
@@ -135,6 +140,7 @@ def test_capabilities_are_reduced(root):
     assert {int(unprivileged[name], 16) for name in ("CapEff", "CapPrm", "CapAmb")} == {0}
 
 
+@shares_the_hosts_kernel
 def test_seccomp_keeps_risky_calls_from_the_kernel(root, init):
     column = ["x86_64", "aarch64"].index(platform.machine())
     calls = json.dumps({name: numbers[column] for name, numbers in FILTERED_CALLS.items()})
@@ -147,12 +153,14 @@ def test_seccomp_keeps_risky_calls_from_the_kernel(root, init):
     assert int(host.status(init)["Seccomp_filters"]) > int(host.status(os.getpid())["Seccomp_filters"])
 
 
+@root_is_limited
 def test_no_new_namespace_mount_or_device(root):
     output(root, "mkdir point && unshare true && mknod fifo p")
     for attempt in ("unshare --user true", "unshare --net true", "mount -t tmpfs none point", "mknod null c 1 3"):
         assert root.exec(attempt).exit_code != 0, attempt
 
 
+@root_is_limited
 def test_only_harmless_devices_exist(root):
     devices = set(output(root, r"find /dev \( -type b -o -type c -o -xtype c \) -printf '%P\n'").split())
     assert (
@@ -160,6 +168,7 @@ def test_only_harmless_devices_exist(root):
     )
 
 
+@root_is_limited
 def test_the_kernels_files_are_masked(root):
     for path in ("/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/sched_debug"):
         assert root.exec(["head", "-c", "1", path], timeout_ms=5000).stdout == "", path
@@ -167,6 +176,7 @@ def test_the_kernels_files_are_masked(root):
     assert output(root, "head -c 3 /proc/meminfo") == "Mem"
 
 
+@root_is_limited
 def test_the_kernels_settings_cannot_be_opened_for_writing(root):
     settings = ["/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern", "/proc/sys/vm/drop_caches"]
     settings += ["/proc/sys/kernel/hostname", "/proc/sys/net/ipv4/ip_forward", "/sys/kernel/uevent_helper"]
@@ -198,8 +208,9 @@ def test_the_servers_environment_stays_outside(make_server):
     assert "variable-of-the-server" not in seen
 
 
-def test_loopback_is_the_only_interface(root):
-    assert python(root, "import socket; print(*(name for _, name in socket.if_nameindex()))") == "lo"
+def test_the_only_interface_besides_loopback_is_the_wire_to_the_gateway(root, boundary):
+    names = python(root, "import socket; print(*(name for _, name in socket.if_nameindex()))").split()
+    assert sorted(names) == (["lo"] if boundary == "container" else ["eth0", "lo"])
 
 
 def test_the_hosts_abstract_sockets_are_out_of_reach(root):
@@ -231,6 +242,7 @@ def test_pid_1_cannot_be_killed_or_stopped(root, init):
     assert host.init_pid(root) == init
 
 
+@root_is_limited
 def test_pid_1_cannot_be_traced_or_limited(root, init):
     control = output(root, "sleep 300 & echo $!")
     eventually(lambda: "sleep 300" in commands(root), "the control process")

@@ -62,7 +62,6 @@ CORE = [
 
 # Tests of the server alone, which no boundary could change. They run on the first boundary that is asked for.
 ONCE = [
-    "functional/test_boundaries.py",
     "functional/test_errors.py",
     "functional/test_records.py",
     "functional/test_server.py::test_tls",

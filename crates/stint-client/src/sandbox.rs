@@ -20,6 +20,8 @@ pub struct NewSandbox {
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boundary: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -49,6 +51,10 @@ pub struct SandboxInfo {
     pub name: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub state: String,
+    pub boundary: String,
+    /// A microVM without KVM, which is slow and no security boundary.
+    #[serde(default)]
+    pub emulated: bool,
     pub vcpu: u32,
     #[serde(rename = "memoryMiB")]
     pub memory_mib: u32,

@@ -189,8 +189,9 @@ impl Change<'_> {
     /// Lets a sandbox that is about to run do so: within the counts, and with its first window paid for.
     pub fn admit(&mut self) -> Result<(), Refusal> {
         self.key.may_write()?;
+        self.sandbox.isolation().check_allowed(self.config().acceleration)?;
         if self.sandbox.state == State::Starting {
-            volumes::claim(self.tx, &self.key, &mut self.sandbox)?;
+            volumes::claim(self.tx, &self.key, &mut self.sandbox, self.now)?;
         }
         let longest = self.config().longest_window;
         self.books.open(&mut self.sandbox, longest, self.now)?;

@@ -8,6 +8,7 @@
 mod access;
 mod activity;
 mod background;
+mod boundaries;
 mod budgets;
 mod change;
 mod credit;
@@ -49,6 +50,7 @@ use parking_lot::Mutex;
 pub use requests::{Created, NewSandbox};
 pub use secrets::{Applied, NewSecret};
 pub use snapshots::{Fork, NewSnapshot};
+use stint_core::boundary::Boundary;
 use stint_core::event::{Actor, BurstWatch, Origin};
 use stint_core::key::{self, Key};
 use stint_core::price::RateCard;
@@ -57,7 +59,7 @@ pub use stint_store::{
     Audience, Filter, ForkOutcome, Grouping, LedgerLine, LogFilter, Outcome, Page, Receipt, Store,
     StoredFilter, StoredTotal, UsageGroup,
 };
-use stint_wire::host::Report;
+use stint_wire::host::{Acceleration, Report};
 pub use stored::{Making, StoredPatch};
 pub use target::Target;
 use tokio::sync::{RwLock, watch};
@@ -72,7 +74,9 @@ use crate::registry::Registry;
 pub struct Config {
     /// The id of the default image.
     pub image: String,
-    pub boundary: String,
+    /// For a sandbox that names none, unless its key's minimum is higher.
+    pub boundary: Boundary,
+    pub acceleration: Acceleration,
     pub rates: RateCard,
     /// The shortest idle time and time limit.
     pub min_seconds: u32,

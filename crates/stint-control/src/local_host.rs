@@ -38,10 +38,10 @@ impl LocalHost {
         Self { run_dir: data_dir.join(host::RUN_DIR), capacity }
     }
 
-    /// Waits for the host process, gives it the settings, and returns the boundaries that it offers.
-    pub async fn hello(&self) -> Result<Vec<String>, HostError> {
+    /// Waits for the host process, and gives it the settings.
+    pub async fn hello(&self) -> Result<(), HostError> {
         match self.call(Request::Hello(self.capacity.clone())).await? {
-            Reply::Hello { boundaries, .. } => Ok(boundaries),
+            Reply::Hello { .. } => Ok(()),
             _ => Err(HostError::out_of_turn()),
         }
     }

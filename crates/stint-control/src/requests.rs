@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use stint_core::boundary::Boundary;
 use stint_core::lifecycle::{Blueprint, Lease};
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason, not_found};
 use stint_core::settings::{Patch, Settings, SizeRequest};
@@ -26,7 +27,7 @@ const FRESH_READING: Duration = Duration::from_millis(10);
 pub struct NewSandbox {
     pub size: SizeRequest,
     pub settings: Patch,
-    pub boundary: Option<String>,
+    pub boundary: Option<Boundary>,
     pub get_or_create: bool,
     /// The id of an image file, in place of the default one.
     pub image: Option<String>,
@@ -64,8 +65,9 @@ pub(crate) fn stopped(sandbox: &Sandbox) -> Refusal {
 }
 
 impl Control {
-    pub async fn create(&self, caller: &Caller, request: NewSandbox) -> Result<Created, Refusal> {
+    pub async fn create(&self, caller: &Caller, mut request: NewSandbox) -> Result<Created, Refusal> {
         caller.key.may_write()?;
+        request.boundary = Boundary::asked(request.boundary, request.settings.labels.as_ref())?;
         if !request.get_or_create {
             return self.create_new(caller, request).await;
         }
@@ -76,7 +78,7 @@ impl Control {
             let (account, name) = (caller.key.account, name.clone());
             let holder = self.store().read(move |tx| Ok(tx.sandbox_named(account, &name)?)).await?;
             let attempt = match holder.filter(|holder| holder.key == caller.key.id) {
-                Some(holder) => self.reuse(caller, holder.id).await,
+                Some(holder) => self.reuse(caller, holder.id, request.boundary).await,
                 None => self.create_new(caller, request.clone()).await,
             };
             match attempt {
@@ -100,7 +102,7 @@ impl Control {
                 let mode = stored.as_ref().and_then(|stored| stored.snapshot()).map(|snapshot| snapshot.mode);
                 (copy, (mode == Some(Mode::Memory)).then_some(snapshot))
             }
-            None => (self.afresh(caller, request)?, None),
+            None => (self.afresh(caller, request).await?, None),
         };
         let (control, receipt) = (self.clone(), caller.receipt.clone());
         detached(async move {
@@ -111,10 +113,10 @@ impl Control {
         .await
     }
 
-    fn afresh(&self, caller: &Caller, request: NewSandbox) -> Result<Sandbox, Refusal> {
+    async fn afresh(&self, caller: &Caller, request: NewSandbox) -> Result<Sandbox, Refusal> {
         let (config, policy) = (self.config(), caller.key.ceilings());
         let blueprint = Blueprint {
-            boundary: request.boundary.unwrap_or_else(|| config.boundary.clone()),
+            isolation: self.choose(request.boundary, policy).await?,
             image: request.image.unwrap_or_else(|| config.image.clone()),
             size: request.size.resolve(policy)?,
             settings: Settings::defaults(policy)
@@ -154,7 +156,12 @@ impl Control {
         Ok(owners)
     }
 
-    async fn reuse(&self, caller: &Caller, id: SandboxId) -> Result<Created, Refusal> {
+    async fn reuse(
+        &self,
+        caller: &Caller,
+        id: SandboxId,
+        asked: Option<Boundary>,
+    ) -> Result<Created, Refusal> {
         let mut caller = caller.clone();
         if let Some(receipt) = &mut caller.receipt {
             receipt.outcome = Outcome::Sandbox { id, reused: true };
@@ -163,7 +170,13 @@ impl Control {
             control.converged(&owner).await?;
             match owner.sandbox() {
                 sandbox if sandbox.is_gone() => Err(not_found(id)),
+                sandbox if asked.is_some_and(|asked| asked != sandbox.boundary) => {
+                    let message =
+                        format!("The sandbox of that name is on another boundary, {}.", sandbox.boundary);
+                    Err(Refusal::new(Code::Conflict, message).hint("Delete it, or use another name."))
+                }
                 sandbox if sandbox.state == State::Running => {
+                    caller.key.ceilings().check_boundary(sandbox.isolation())?;
                     owner.activity.lock().touch(control.now());
                     control.acknowledge(&owner, &caller).await
                 }

@@ -94,9 +94,7 @@ impl Control {
         let (key, policy) = (caller.key.clone(), caller.key.ceilings());
         let stored = self.store().read(move |tx| usable(tx, &key, Kind::Snapshot, from)).await?;
         let snapshot = stored.snapshot().ok_or_else(|| Kind::Snapshot.not_found(from))?;
-        if request.boundary.is_some_and(|boundary| boundary != snapshot.source.boundary) {
-            return Err(Refusal::invalid("boundary", "must be the snapshot's"));
-        }
+        let boundary = snapshot.boundary_of_copy(request.boundary, policy)?;
         if snapshot.mode == Mode::Memory && !request.volumes.is_empty() {
             return Err(Refusal::invalid("volumes", "cannot be added to a snapshot that holds memory")
                 .hint("Use a snapshot with mode `disk`."));
@@ -104,7 +102,12 @@ impl Control {
         let settings = snapshot
             .settings_of_copy(stored.labels.clone(), policy)
             .patched(request.settings, policy.min_seconds(self.config().min_seconds))?;
-        let made_of = (snapshot.size_of_copy(request.size)?, settings, self.config().rates.clone());
+        let isolation = match snapshot.mode {
+            Mode::Memory => snapshot.source.isolation(),
+            Mode::Disk => self.isolation(boundary).await?,
+        };
+        let made_of =
+            (isolation, snapshot.size_of_copy(request.size)?, settings, self.config().rates.clone());
         snapshot.copy((self.0.environment.new_id().into(), from), &caller.key, made_of, self.now())
     }
 
@@ -158,7 +161,8 @@ impl Control {
                 secrets: fork.secrets.clone(),
                 ..Patch::default()
             };
-            let made_of = (source.size, inherited.patched(patch, 0)?, self.config().rates.clone());
+            let made_of =
+                (source.isolation(), source.size, inherited.patched(patch, 0)?, self.config().rates.clone());
             snapshot.copy((self.0.environment.new_id().into(), from), &caller.key, made_of, self.now())
         };
         (1..=fork.count).map(copy).collect()

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use serde_json::json;
+use stint_core::boundary::EMULATION_WARNING;
 use stint_core::event::Actor;
 use stint_core::lifecycle::Lease;
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason};
@@ -91,12 +92,16 @@ impl Control {
             }
             return Ok(report);
         }
-        let (boundary, image, network) =
-            (sandbox.boundary.clone(), sandbox.image.clone(), self.network_of(&sandbox).await?);
+        let (boundary, emulated) = (sandbox.boundary.to_string(), sandbox.emulated);
+        let (image, network) = (sandbox.image.clone(), self.network_of(&sandbox).await?);
+        if emulated {
+            tracing::warn!(sandbox = %id, "{EMULATION_WARNING}");
+        }
         let Size { vcpu, memory_mib, disk_mib, .. } = sandbox.size;
         let from = sandbox.from.filter(|_| sandbox.boot == 1).map(|snapshot| snapshot.to_string());
         let (boot, from, volumes) = (sandbox.boot, from, volumes::attachments(&sandbox));
-        let spec = Spec { id, boot, boundary, image, vcpu, memory_mib, disk_mib, network, from, volumes };
+        let spec =
+            Spec { id, boot, boundary, emulated, image, vcpu, memory_mib, disk_mib, network, from, volumes };
         let report = self.0.host.report(Request::Start { spec, grant }).await?;
         owner.enforced_network.store(sandbox.network.version, Ordering::Relaxed);
         Ok(report)

@@ -119,18 +119,20 @@ impl Control {
             change.key.ceilings().shorten_lease(&mut change.sandbox, change.now);
             change.bind_network()?;
             change.join_budgets(false)?;
-            Ok((change.key.revoked, change.books.is_overcommitted(&change.sandbox)))
+            let too_weak = change.key.ceilings().check_boundary(change.sandbox.isolation()).is_err();
+            Ok((change.key.revoked, too_weak, change.books.is_overcommitted(&change.sandbox)))
         });
         let reason = Some(StopReason::AuthorityRevoked);
         match (reviewed.await?, owner.sandbox().state) {
-            ((Some(revoked), _), _) if revoked.delete_sandboxes => {
+            ((Some(revoked), ..), _) if revoked.delete_sandboxes => {
                 self.halt(owner, Halt::Delete, reason, None).await
             }
-            ((Some(_), _), State::Running | State::Paused) => {
+            ((Some(_), ..), State::Running | State::Paused) => {
                 self.halt(owner, Halt::Stop, reason, None).await
             }
+            ((None, true, _), State::Running) => self.halt(owner, Halt::Pause, reason, None).await,
             // A window can be taken back only from a frozen sandbox; it is funded anew and thawed next.
-            ((None, true), State::Running) => {
+            ((None, _, true), State::Running) => {
                 Ok(self.0.host.report(Request::Freeze { id: owner.id.to_string() }).await.map(drop)?)
             }
             _ => Ok(()),

@@ -3,12 +3,14 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod boundary;
 pub mod budget;
 pub mod credit;
 pub mod csv;
 pub mod event;
 pub mod exposure;
 pub mod funding;
+mod guest_kernel;
 pub mod ids;
 pub mod image;
 pub mod key;

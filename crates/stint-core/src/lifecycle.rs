@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use crate::boundary::Isolation;
 use crate::key::Key;
 use crate::meter::Meter;
 use crate::policy::Policy;
@@ -24,7 +25,7 @@ pub fn is_working(cpu: Duration, elapsed: Duration) -> bool {
 /// What a new sandbox is made of.
 #[derive(Debug, Clone)]
 pub struct Blueprint {
-    pub boundary: String,
+    pub isolation: Isolation,
     pub image: String,
     pub size: Size,
     pub settings: Settings,
@@ -43,12 +44,15 @@ pub enum Lease {
 
 impl Sandbox {
     pub fn create(id: SandboxId, key: &Key, blueprint: Blueprint, now: Timestamp) -> Result<Self, Refusal> {
-        let Blueprint { boundary, image, size, settings, rates } = blueprint;
+        let Blueprint { isolation: Isolation { boundary, emulated }, image, size, settings, rates } =
+            blueprint;
+        boundary.check_label(&settings.labels)?;
         let mut sandbox = Self {
             id,
             account: key.account,
             key: key.id,
             boundary,
+            emulated,
             image,
             size,
             settings,
@@ -157,6 +161,7 @@ impl Sandbox {
         policy.tighten(&mut self.settings);
         policy.shorten_lease(self, now);
         patch.network.iter().try_for_each(|rules| policy.check_network(rules))?;
+        patch.labels.iter().try_for_each(|labels| self.boundary.check_label(labels))?;
         let new_lease = patch.timeout_seconds.is_some() || patch.persistent == Some(true);
         if patch.idle_seconds.is_some() || patch.idle_mode.is_some() || patch.persistent.is_some() {
             self.last_active_at = now;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stint_wire::network::Rules;
 
+use crate::boundary::{Boundary, EMULATION_WARNING, Isolation};
 use crate::money::Dollars;
 use crate::network::RuleSet;
 use crate::sandbox::Sandbox;
@@ -25,6 +26,8 @@ const MAX_LABEL_BUDGETS: usize = 8;
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     pub version: u32,
+    /// The weakest boundary. An emulated microVM meets no minimum.
+    pub min_boundary: Option<Boundary>,
     /// Also rules out switching idleness off, and the idle mode `unused`.
     pub max_idle_seconds: Option<u32>,
     pub allow_persistent: bool,
@@ -89,6 +92,7 @@ pub struct Fleet {
 impl Policy {
     pub const OPEN: Self = Self {
         version: FORMAT_VERSION,
+        min_boundary: None,
         max_idle_seconds: None,
         allow_persistent: true,
         max_sandboxes: None,
@@ -134,6 +138,7 @@ impl Policy {
     /// The one check behind create, update, extend, wake and restart.
     pub fn check(&self, sandbox: &Sandbox, now: Timestamp) -> Result<(), Refusal> {
         let Sandbox { size, settings, .. } = sandbox;
+        self.check_boundary(sandbox.isolation())?;
         if settings.persistent && !self.allow_persistent {
             return Err(refusal("allow_persistent", false, "a persistent sandbox"));
         }
@@ -159,6 +164,27 @@ impl Policy {
             return Err(refusal("max_timeout_seconds", ceiling, &what));
         }
         Ok(())
+    }
+
+    pub fn check_boundary(&self, isolation: Isolation) -> Result<(), Refusal> {
+        let Some(minimum) = self.min_boundary.filter(|minimum| !isolation.meets(*minimum)) else {
+            return Ok(());
+        };
+        let what = match isolation.emulated {
+            true => format!("emulation: {EMULATION_WARNING}"),
+            false => format!("a {} sandbox", isolation.boundary),
+        };
+        let mut refusal = refusal("min_boundary", minimum, &what);
+        refusal.details.remove("max");
+        Err(refusal.detail("min", minimum.name()).hint(
+            "Create a sandbox on that boundary or a stronger one; a disk snapshot carries files over. \
+             Only a person can change a policy.",
+        ))
+    }
+
+    /// The boundary of a sandbox that names none, and would otherwise get `default`.
+    pub fn raise(&self, default: Boundary) -> Boundary {
+        self.min_boundary.map_or(default, |minimum| minimum.max(default))
     }
 
     /// Judges rules that a key asks for. Rules older than the policy are left as they are, since replacing

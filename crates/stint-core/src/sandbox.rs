@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use stint_wire::network::{CA_BUNDLE_PATH, CA_BUNDLE_VARIABLES, Rules};
 use utoipa::ToSchema;
 
+use crate::boundary::{Boundary, Isolation};
 use crate::meter::Meter;
 use crate::price::RateCard;
 use crate::saving::Saving;
@@ -98,7 +99,10 @@ pub struct Sandbox {
     pub account: AccountId,
     /// The key that made it, which alone acts on it and pays for it.
     pub key: KeyId,
-    pub boundary: String,
+    pub boundary: Boundary,
+    /// A microVM without KVM.
+    #[serde(default)]
+    pub emulated: bool,
     pub image: String,
     pub size: Size,
     pub settings: Settings,
@@ -138,6 +142,10 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    pub fn isolation(&self) -> Isolation {
+        Isolation { boundary: self.boundary, emulated: self.emulated }
+    }
+
     /// The variables of every command: its secrets' placeholders, under those that it was given.
     pub fn guest_env(&self) -> BTreeMap<String, String> {
         let secrets = &self.network.secrets;

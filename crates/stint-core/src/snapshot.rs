@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::boundary::{Boundary, Isolation};
 use crate::key::Key;
 use crate::lifecycle::Blueprint;
 use crate::policy::Policy;
@@ -59,7 +60,7 @@ impl Snapshot {
 
     /// Memory fits only the size that it was captured at.
     pub fn size_of_copy(&self, request: SizeRequest) -> Result<Size, Refusal> {
-        let size = self.source.size.changed(request)?;
+        let size = self.source.size_on_same_disk(request)?;
         if self.mode == Mode::Memory && size != self.source.size {
             return Err(Refusal::invalid(
                 "snapshot",
@@ -68,6 +69,24 @@ impl Snapshot {
             .hint("Leave out vcpu, memoryMiB, diskMiB and the CPU settings, or use a disk snapshot."));
         }
         Ok(size)
+    }
+
+    /// Files can move to another boundary, and are raised to the key's minimum. Processes cannot.
+    pub fn boundary_of_copy(&self, asked: Option<Boundary>, policy: &Policy) -> Result<Boundary, Refusal> {
+        let own = self.source.boundary;
+        let boundary = match self.mode {
+            Mode::Disk => asked.unwrap_or(policy.raise(own)),
+            Mode::Memory if asked.is_none_or(|asked| asked == own) => own,
+            Mode::Memory => {
+                return Err(Refusal::invalid(
+                    "boundary",
+                    format!("must be {own}, whose memory the snapshot holds"),
+                )
+                .hint("Leave it out, or use a disk snapshot."));
+            }
+        };
+        self.check_readable_on(boundary)?;
+        policy.check_boundary(boundary.into()).map(|()| boundary)
     }
 
     /// What a create from it starts with: what the files and processes rely on and are confined by, but
@@ -82,14 +101,15 @@ impl Snapshot {
         &self,
         (id, from): (SandboxId, StoredId),
         key: &Key,
-        (size, mut settings, rates): (Size, Settings, RateCard),
+        (isolation, size, mut settings, rates): (Isolation, Size, Settings, RateCard),
         now: Timestamp,
     ) -> Result<Sandbox, Refusal> {
-        let (boundary, image) = (self.source.boundary.clone(), self.source.image.clone());
+        let image = self.source.image.clone();
+        isolation.boundary.relabel(&mut settings.labels, self.source.boundary);
         // The source's rules may be older than the policy. They stay, and the gateway enforces the ceiling too.
         let inherited = (settings.network == self.source.settings.network)
             .then(|| std::mem::replace(&mut settings.network, Settings::defaults(key.ceilings()).network));
-        let mut copy = Sandbox::create(id, key, Blueprint { boundary, image, size, settings, rates }, now)?;
+        let mut copy = Sandbox::create(id, key, Blueprint { isolation, image, size, settings, rates }, now)?;
         copy.settings.network = inherited.unwrap_or(copy.settings.network);
         (copy.from, copy.inherited_ms) = (Some(from), self.running_ms);
         key.ceilings().shorten_lease(&mut copy, now);
@@ -119,7 +139,7 @@ mod tests {
         let after = |mut source: Sandbox, running_ms, mode| {
             source.finish_run(T0);
             source.meter.read(Reading { running_ms, cpu_us: 0 }, T0);
-            let made_of = (source.size, source.settings.clone(), RateCard::active());
+            let made_of = (source.isolation(), source.size, source.settings.clone(), RateCard::active());
             let ids = (Uuid::nil().into(), Uuid::nil().into());
             Snapshot::of(&source, mode, T0)?.copy(ids, &key(&policy), made_of, T0)
         };

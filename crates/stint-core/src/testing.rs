@@ -55,7 +55,7 @@ pub fn key(policy: &Policy) -> Key {
 /// A sandbox that became ready at [`T0`], with no hold yet.
 pub fn running(patch: Patch, policy: &Policy) -> Sandbox {
     let blueprint = Blueprint {
-        boundary: "container".to_owned(),
+        isolation: Default::default(),
         image: "base".to_owned(),
         size: SizeRequest::default().resolve(policy).unwrap(),
         settings: Settings::defaults(policy).patched(patch, 60).unwrap(),

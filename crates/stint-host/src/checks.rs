@@ -17,7 +17,7 @@ const OLDEST_KERNEL: (u32, u32) = (5, 19);
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub ok: bool,
     /// What was found, or what is wrong and the remedy.
     pub detail: String,
@@ -26,8 +26,8 @@ pub struct Check {
 type Finding = Result<String, String>;
 
 impl Check {
-    pub fn new(name: &'static str, finding: Result<String, String>) -> Self {
-        Self { name, ok: finding.is_ok(), detail: finding.unwrap_or_else(|problem| problem) }
+    pub fn new(name: impl Into<String>, finding: Result<String, String>) -> Self {
+        Self { name: name.into(), ok: finding.is_ok(), detail: finding.unwrap_or_else(|problem| problem) }
     }
 }
 

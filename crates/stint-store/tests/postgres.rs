@@ -152,7 +152,7 @@ fn accounts(tx: &Tx<'_>, seen: &mut Seen) {
 /// Creates a sandbox, runs it for a minute, and gives it the label `task`.
 fn run_sandbox(tx: &Tx<'_>, seen: &mut Seen, number: u128, task: Option<&str>) {
     let blueprint = Blueprint {
-        boundary: "container".to_owned(),
+        isolation: Default::default(),
         image: "base".to_owned(),
         size: SizeRequest::default().resolve(&Policy::OPEN).unwrap(),
         settings: Settings::defaults(&Policy::OPEN),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 use stint_control::NewSandbox;
+use stint_core::boundary::Boundary;
 use stint_core::sandbox::REGION;
 use stint_core::settings::{
     CpuMode, IdleMode, OnIdle, OnLeaseEnd, Patch, RETENTION_DAYS, SizeRequest, User, within,
@@ -119,8 +120,8 @@ with_settings! {
         cpu: Option<CpuMode>,
         /// The least CPU that is billed, in thousandths of a vCPU. Default 50.
         cpu_floor_millis: Option<u32>,
-        /// Default: the server's.
-        boundary: Option<String>,
+        /// Default: the label `stint.boundary`, or else the server's, raised to the key's minimum.
+        boundary: Option<Boundary>,
         /// `base`, which is the default, `full`, or a custom image's id, `name`, `name:tag` or `name@version`.
         image: Option<String>,
         /// `local`.

@@ -4,6 +4,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Serialize;
 use stint_core::Timestamp;
+use stint_core::boundary::{Boundary, EMULATION_WARNING};
 use stint_core::sandbox::{REGION, Sandbox, State, StopReason};
 use stint_core::saving::Saving;
 use stint_core::settings::{CpuMode, IdleMode, OnIdle, OnLeaseEnd, User};
@@ -45,7 +46,14 @@ pub struct SandboxObject {
     /// Always `paid`.
     pub funding: &'static str,
     pub placement: Option<String>,
-    pub boundary: String,
+    pub boundary: Boundary,
+    /// It is a microVM without KVM, which is slow and no security boundary.
+    pub emulated: bool,
+    /// If so, its disk cannot grow, and its snapshots start only microVMs.
+    pub written_by_guest_kernel: bool,
+    /// Says so in words, if it is emulated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boundary_warning: Option<&'static str>,
     pub user: User,
     pub vcpu: u32,
     #[serde(rename = "memoryMiB")]
@@ -129,7 +137,10 @@ impl From<Sandbox> for SandboxObject {
             region: REGION,
             funding: "paid",
             placement: None,
-            boundary: sandbox.boundary.clone(),
+            boundary: sandbox.boundary,
+            emulated: sandbox.emulated,
+            written_by_guest_kernel: sandbox.boundary.has_guest_kernel(),
+            boundary_warning: sandbox.emulated.then_some(EMULATION_WARNING),
             user: settings.user,
             vcpu: size.vcpu,
             memory_mib: size.memory_mib,

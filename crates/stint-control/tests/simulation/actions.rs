@@ -1,6 +1,7 @@
 //! What keys, people and the clock do, at random.
 
 use stint_control::NewSandbox;
+use stint_core::boundary::Boundary;
 use stint_core::lifecycle::Lease;
 use stint_core::settings::{IdleMode, Labels, OnIdle, OnLeaseEnd, Patch, SizeRequest};
 use stint_core::time::{DAY, HOUR, millis};
@@ -79,7 +80,8 @@ impl World {
             ..SizeRequest::default()
         };
         let get_or_create = matches!(settings.name, Some(Some(_))) && self.fate.one_in(2);
-        let request = NewSandbox { size, settings, get_or_create, ..NewSandbox::default() };
+        let boundary = self.fate.maybe(6, &Boundary::ALL);
+        let request = NewSandbox { size, settings, boundary, get_or_create, ..NewSandbox::default() };
         let created = self.control.create(&self.callers[who], request).await?;
         self.sandboxes.push((created.sandbox.id, who));
         self.note("created");

@@ -179,6 +179,10 @@ impl FakeHost {
                 machine.thaw(now);
                 Ok(machines.entry(spec.id).or_insert(machine).report.clone())
             }
+            Request::Offer { boundary, acceleration } => {
+                let emulated = boundary == "microvm" && !acceleration.kvm;
+                return Ok(Reply::Offer(stint_wire::host::Offer { emulated, detail: String::new() }));
+            }
             Request::SetNetwork { id, network } => {
                 with(&id, &|machine| machine.report.network_version = Some(network.version))
             }

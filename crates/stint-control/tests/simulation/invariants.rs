@@ -276,6 +276,8 @@ impl World {
         else {
             return;
         };
+        let mut boots = machine.sizes.iter().map(|(spec, _)| spec);
+        assert!(boots.all(|spec| spec.boundary != "container" && !spec.emulated), "ran below the minimum");
         let bounded = |value: Option<u32>, ceiling: Option<u32>| {
             value.is_some_and(|value| value > 0) && value <= ceiling
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use stint_control::{Caller, Config, Control, NewKey, Operator, Store, Vault};
+use stint_core::boundary::Boundary;
 use stint_core::funding::DEFAULT_LONGEST_WINDOW;
 use stint_core::money::Dollars;
 use stint_core::policy::Policy;
@@ -12,6 +13,7 @@ use stint_core::price::RateCard;
 use stint_core::stored::Stored;
 use stint_core::{Micros, SandboxId};
 use stint_store::sqlite::Database;
+use stint_wire::host::Acceleration;
 
 use crate::fake_host::FakeHost;
 use crate::faults::{Connection, Fate};
@@ -37,6 +39,7 @@ pub struct World {
 
 fn policy() -> Policy {
     Policy {
+        min_boundary: Some(Boundary::Gvisor),
         max_idle_seconds: Some(120),
         max_sandboxes: Some(3),
         max_vcpu: Some(2),
@@ -71,7 +74,8 @@ impl World {
         }
         let config = Config {
             image: "base".to_owned(),
-            boundary: "container".to_owned(),
+            boundary: fate.pick(&Boundary::ALL),
+            acceleration: Acceleration { kvm: fate.one_in(2), emulation: true },
             rates: RateCard {
                 traffic_allowance_gib: fate.pick(&[0, 1, 100]),
                 ..fate.pick(&[RateCard::active(), RateCard::active(), RateCard::allocated()])

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use stint_client::{Command, NewSandbox};
+use stint_client::{Command, NewSandbox, SandboxInfo};
+use stint_core::boundary::{Boundary, EMULATION_WARNING};
+
+use crate::output;
 
 pub type Pair = (String, String);
 
@@ -22,6 +25,25 @@ pub struct Size {
 impl Size {
     pub fn sandbox(&self) -> NewSandbox {
         NewSandbox { vcpu: self.vcpu, memory_mib: self.memory, disk_mib: self.disk, ..NewSandbox::default() }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Isolation {
+    /// container, gvisor or microvm [default: the server's, or the key's minimum]
+    #[arg(long, value_name = "NAME")]
+    boundary: Option<Boundary>,
+}
+
+impl Isolation {
+    pub fn boundary(&self) -> Option<String> {
+        self.boundary.map(|boundary| boundary.to_string())
+    }
+}
+
+pub fn warn_if_emulated<'a>(sandboxes: impl IntoIterator<Item = &'a SandboxInfo>) {
+    if sandboxes.into_iter().any(|sandbox| sandbox.emulated) {
+        output::note(&format!("warning: {EMULATION_WARNING}"));
     }
 }
 

@@ -28,7 +28,7 @@ pub fn prepare() -> Result<()> {
         geteuid().is_root(),
         "starting a sandbox without a server needs root; use sudo, or set STINT_URL and STINT_KEY"
     );
-    let cache = directory_from("STINT_CACHE_DIR", "/var/cache/stint");
+    let cache = directory_from("STINT_CACHE_DIR", stint_host::DEFAULT_CACHE_DIR);
     stint_image::ensure_base(&cache, &cache)?;
     for entry in fs::read_dir(parent()).into_iter().flatten().flatten() {
         // Anyone can write here. `metadata` does not follow links.

@@ -6,7 +6,7 @@ use stint_client::{Client, NewSandbox};
 use super::attach::attach;
 use super::connect;
 use super::network::Rules;
-use super::options::{Invocation, Size};
+use super::options::{self, Invocation, Isolation, Size};
 use super::private_server::{self, PrivateServer};
 use super::signals::Signals;
 use super::state::Contents;
@@ -20,6 +20,8 @@ pub struct Run {
     /// `full`, or one of `stint image ls` [default: base]
     #[arg(long, value_name = "NAME[:TAG]")]
     image: Option<String>,
+    #[command(flatten)]
+    isolation: Isolation,
     #[command(flatten)]
     size: Size,
     #[command(flatten)]
@@ -49,6 +51,7 @@ impl Run {
     async fn on(&self, client: &Client, signals: &mut Signals) -> Result<u8> {
         let wanted = NewSandbox {
             image: self.image.clone(),
+            boundary: self.isolation.boundary(),
             labels: [(LABEL.0.into(), LABEL.1.into())].into(),
             ..self.network.add_to(self.size.sandbox())?
         };
@@ -62,6 +65,7 @@ impl Run {
                 () = patience(signals) => return Ok(signal.status()),
             },
         };
+        options::warn_if_emulated([&created]);
         let sandbox = client.sandbox(&created.id);
         let outcome = match interruption {
             Some(signal) => Ok(signal.status()),

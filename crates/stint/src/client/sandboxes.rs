@@ -9,7 +9,7 @@ use stint_client::{Filter, NewSandbox, Sandbox, SandboxInfo, Transition};
 
 use super::connect;
 use super::network::Rules;
-use super::options::{self, Identity, Pair, Size};
+use super::options::{self, Identity, Isolation, Pair, Size};
 use super::state::Contents;
 use crate::output::{self, Format};
 
@@ -26,6 +26,8 @@ pub struct Create {
     /// `full`, or one of `stint image ls` [default: base]
     #[arg(long, value_name = "NAME[:TAG]")]
     image: Option<String>,
+    #[command(flatten)]
+    isolation: Isolation,
     #[command(flatten)]
     size: Size,
     #[command(flatten)]
@@ -49,6 +51,7 @@ impl Create {
         let sandbox = NewSandbox {
             name: self.name,
             image: self.image,
+            boundary: self.isolation.boundary(),
             labels: self.label.into_iter().collect(),
             env: self.identity.env.into_iter().collect(),
             user: self.identity.user.name,
@@ -58,6 +61,7 @@ impl Create {
         };
         let client = connect::client()?;
         let info = client.create(&self.contents.add_to(&client, sandbox).await?).await?;
+        options::warn_if_emulated([&info]);
         Ok(if self.format.json { output::json(&info) } else { output::line(&info.id) }?)
     }
 }
@@ -87,17 +91,19 @@ impl List {
         if self.quiet {
             return Ok(sandboxes.iter().try_for_each(|info| output::line(&info.id))?);
         }
-        let header = ["ID", "NAME", "STATE", "VCPU", "MEMORY", "CREATED", "LABELS"];
+        options::warn_if_emulated(&sandboxes);
+        let header = ["ID", "NAME", "STATE", "BOUNDARY", "VCPU", "MEMORY", "CREATED", "LABELS"];
         Ok(self.format.table(&sandboxes, header, sandboxes.iter().map(row))?)
     }
 }
 
-fn row(info: &SandboxInfo) -> [String; 7] {
+fn row(info: &SandboxInfo) -> [String; 8] {
     let labels: Vec<_> = info.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     [
         info.id.chars().take(SHORT_ID).collect(),
         info.name.clone().unwrap_or_else(|| "-".into()),
         info.state.clone(),
+        format!("{}{}", info.boundary, if info.emulated { "/emulated" } else { "" }),
         info.vcpu.to_string(),
         format!("{} MiB", info.memory_mib),
         info.created_at.split_once('.').map_or(info.created_at.clone(), |(seconds, _)| format!("{seconds}Z")),

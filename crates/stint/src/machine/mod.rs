@@ -1,7 +1,7 @@
 //! Commands about this machine, which need no server.
 
 mod doctor;
-mod probe;
+mod trial;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;

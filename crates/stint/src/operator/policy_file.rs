@@ -107,6 +107,7 @@ mod tests {
             ("max_vcpu: 2", "key = value"),
             ("max_cost_usd = 0.0000001", "six decimals"),
             ("allow_persistent = 'no'", "true or false"),
+            ("min_boundary = 'vm'", "container, gvisor or microvm"),
             ("version = 2", "from 1 to 1"),
             ("budget_per_label_usd = { 'a:b' = 1 }", "colon"),
             ("budget_per_label_usd = { task = 1, max_vcpu = 2 }", "move it above"),

@@ -5,12 +5,13 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stint_api::Port;
 use stint_build::{DefaultRegistry, Images};
 use stint_control::previews::Previews;
 use stint_control::{Config, Control, LocalHost, Store, System, Vault, Webhooks};
+use stint_core::boundary::EMULATION_WARNING;
 use stint_core::preview::Site;
 use stint_notify::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
@@ -115,14 +116,13 @@ impl Server {
         let vault = Vault::open(&data.path)?;
         let store = data.store()?;
         host_process::ensure(&data, &host, &images.cache_dir, Restart::Always).await?;
-        let boundaries = host.hello().await.context("the host process refuses the settings")?;
-        ensure!(
-            boundaries.contains(&config.boundary),
-            "this machine offers no boundary {:?}, only {}; `stint doctor` says what is missing",
-            config.boundary,
-            boundaries.join(", ")
-        );
+        host.hello().await.context("the host process refuses the settings")?;
         let control = Control::open(store.clone(), vault, host.clone(), config, Arc::new(System)).await?;
+        let Config { boundary, acceleration, .. } = *control.config();
+        control.isolation(boundary).await.with_context(|| format!("cannot use the boundary {boundary}"))?;
+        if acceleration.emulation {
+            tracing::warn!("emulation is allowed; {EMULATION_WARNING}");
+        }
         let background = tokio::spawn(control.clone().run());
         let Notifications { reachable, mailer, retry_speedup } = notifications;
         let webhooks = Webhooks::new(control.clone(), reachable);

@@ -11,15 +11,17 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::BoolishValueParser;
 use serde::{Deserialize, Serialize};
 use stint_control::Config;
+use stint_core::boundary::Boundary;
 use stint_core::funding::DEFAULT_LONGEST_WINDOW;
 use stint_core::money::Dollars;
 use stint_core::price::RateCard;
 use stint_core::settings::{MAX_SECONDS, within};
 use stint_core::time::seconds;
 use stint_core::traffic::DEFAULT_DAILY_CAP_MIB;
-use stint_wire::host::Capacity;
+use stint_wire::host::{Acceleration, Capacity};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -64,10 +66,17 @@ pub struct Settings {
     /// The port of previews' links [default: that of preview-scheme, or else the listener's]
     #[arg(long, env = "STINT_PREVIEW_PORT", value_name = "PORT")]
     preview_port: Option<std::num::NonZeroU16>,
-    /// The boundary of a sandbox that names none [default: container]
+    /// The boundary of a sandbox that names none: container, gvisor or microvm [default: container]
     #[arg(long, env = "STINT_BOUNDARY", value_name = "NAME")]
-    boundary: Option<String>,
-    /// Built images, shared by data directories [default: /var/cache/stint]
+    boundary: Option<Boundary>,
+    /// Run microVMs on KVM if a trial boot works; false never opens /dev/kvm [default: true]
+    #[arg(long, env = "STINT_KVM", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    kvm: Option<bool>,
+    /// Emulate microVMs where there is no KVM, which is slow and no security boundary [default: false]
+    #[arg(long, env = "STINT_ALLOW_EMULATION", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    allow_emulation: Option<bool>,
+    /// Built images and helper programs, shared by data directories [default: /var/cache/stint]
     #[arg(long, env = "STINT_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// The form of the log on standard error [default: text]
@@ -83,7 +92,7 @@ pub struct Settings {
     #[arg(long, env = "STINT_TASKS_PER_SANDBOX", value_name = "COUNT")]
     tasks_per_sandbox: Option<u32>,
     /// Admit sandboxes by what is really free, not by the sum of their sizes [default: true]
-    #[arg(long, env = "STINT_OVERCOMMIT", value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "STINT_OVERCOMMIT", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     overcommit: Option<bool>,
     /// Sandboxes running at once, per account [default: 100]
     #[arg(long, env = "STINT_MAX_RUNNING", value_name = "COUNT")]
@@ -214,7 +223,7 @@ impl Settings {
     }
 
     pub fn cache_dir(&self) -> &Path {
-        self.cache_dir.as_deref().unwrap_or(Path::new("/var/cache/stint"))
+        self.cache_dir.as_deref().unwrap_or(Path::new(stint_host::DEFAULT_CACHE_DIR))
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -252,7 +261,8 @@ impl Settings {
             .map(|length| within("longest-window-seconds", length, 2..=MAX_SECONDS));
         Ok(Config {
             image: String::new(),
-            boundary: self.boundary.as_deref().unwrap_or("container").to_owned(),
+            boundary: self.boundary.unwrap_or_default(),
+            acceleration: Acceleration::from_settings(self.kvm, self.allow_emulation),
             rates: self.rates()?,
             min_seconds: within("min-seconds", self.min_seconds.unwrap_or(60), 1..=MAX_SECONDS)?,
             max_running: count("max-running", self.max_running, 100)?,
@@ -307,6 +317,7 @@ mod tests {
         for (text, named) in [
             ("max-kept = 'many'", "max-kept"),
             ("max-kept = 0", "max-kept"),
+            ("boundary = 'kata'", "container, gvisor or microvm"),
             ("rate-card = 'own'", "own"),
             ("[rate-cards.active]", "built in"),
             ("version = 2", "version 2"),
