@@ -11,4 +11,6 @@ pub mod guest;
 pub mod host;
 pub mod image;
 pub mod network;
+pub mod root;
 pub mod storage;
+pub mod vm;
