@@ -17,7 +17,7 @@ CARGO_BUILD_TESTED = $(CARGO_BUILD) --profile $(PROFILE:debug=dev)
 # -B keeps root's files out of the checkout.
 PYTHON_AS_ROOT = scripts/as-root .venv/bin/python -B
 
-.PHONY: build run test lint test-rust test-black-box test-all humaneval bench
+.PHONY: test-cgroup-v2 build run test lint test-rust test-black-box test-all humaneval bench
 .NOTPARALLEL:
 
 build:
@@ -62,6 +62,13 @@ test-black-box:
 test-all:
 	@$(MAKE) --no-print-directory test ON="--boundary container --boundary gvisor --boundary microvm"
 
+test-cgroup-v2:
+	@scripts/setup host compiler python
+	@scripts/criu.sh >/dev/null
+	@scripts/microvm.sh >/dev/null
+	$(CARGO_BUILD_TESTED)
+	scripts/as-root scripts/cgroup-v2.sh $(STINT_BIN) $(ARGS)
+
 humaneval:
 	$(if $(FILE),,$(error Name the tasks: make humaneval FILE=HumanEval.jsonl.gz))
 	@scripts/setup host compiler python
@@ -71,6 +78,8 @@ humaneval:
 bench:
 	@scripts/setup host compiler peers
 	@scripts/criu.sh >/dev/null
+	@scripts/runsc.sh >/dev/null
+	@scripts/microvm.sh >/dev/null
 	$(CARGO_BUILD) --release
 	$(CARGO_BUILD) --release --package stint-bench
 	scripts/as-root target/release/stint-bench --stint target/release/stint $(ARGS)

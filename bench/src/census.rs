@@ -114,6 +114,15 @@ impl Census {
         }
     }
 
+    /// What the kernel charges to a sandbox's cgroup: its own memory, the kernel's, and cached files.
+    pub fn memory_mib(&self, sandbox: &str) -> Result<f64> {
+        let own = self.cgroups().filter(|cgroup| cgroup.to_string_lossy().ends_with(sandbox));
+        let mut files =
+            own.flat_map(|it| ["memory.current", "memory.usage_in_bytes"].map(|file| it.join(file)));
+        let bytes = files.find_map(|file| kernel::read(file).trim().parse::<f64>().ok());
+        Ok(bytes.context("a sandbox has no memory cgroup")? / f64::from(1 << 20))
+    }
+
     /// The path of a disk starts at the pool, so only its name tells whose it is.
     fn owns(&self, file: &str) -> bool {
         let path = Path::new(file.trim_end().trim_end_matches(" (deleted)"));

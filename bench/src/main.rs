@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod census;
+mod chart;
 mod kernel;
 mod peers;
 mod plan;
@@ -23,6 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::peers::Peers;
 use crate::plan::Plan;
 use crate::report::Report;
+use crate::sections::boundaries::{self, Boundary};
 use crate::sections::{
     Section, density, humaneval, latency, leaks, network, state, streams, throughput, wake,
 };
@@ -37,7 +39,10 @@ struct Arguments {
     /// Run only these sections
     #[arg(long, value_name = "SECTION", value_delimiter = ',')]
     only: Vec<Section>,
-    /// Use small counts, and finish in about a minute
+    /// The boundaries of the sections `boundaries` and `humaneval`
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "container,gvisor,microvm")]
+    boundaries: Vec<Boundary>,
+    /// Use small counts, and finish in a few minutes
     #[arg(long)]
     quick: bool,
     /// Use the least counts that exercise the benchmark itself
@@ -49,6 +54,9 @@ struct Arguments {
     /// Also write the results to this file as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Also draw the table of boundaries into this file, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[arg(long, hide = true)]
     in_mount_namespace: bool,
 }
@@ -92,22 +100,36 @@ async fn run(arguments: &Arguments) -> Result<()> {
     report::progress("starting Stint; its first start on a machine builds the base image");
     let server = Server::start(&arguments.stint).await?;
     let mut report = Report::begin(&plan, &arguments.stint, arguments.json.as_deref())?;
+    let (stint, chosen) = (&arguments.stint, &arguments.boundaries);
+    let with_runsc = wanted(&&Section::Boundaries) && chosen.contains(&Boundary::Gvisor);
     let mut peers = None;
     for section in Section::value_variants().iter().filter(wanted) {
-        if matches!(section, Section::Latency | Section::Throughput) && peers.is_none() {
+        if matches!(section, Section::Latency | Section::Throughput | Section::Boundaries) && peers.is_none()
+        {
             report::progress("starting the peers");
-            peers = Some(Peers::start(&server.image()?).await?);
+            peers = Some(Peers::start(&server.image()?, with_runsc).await?);
         }
         let findings = match (section, &peers, &problems) {
             (Section::Density, ..) => density::run(&plan, &server).await,
             (Section::Wake, ..) => wake::run(&plan, &server).await,
-            (Section::State, ..) => state::run(&plan, &arguments.stint).await,
+            (Section::State, ..) => state::run(&plan, stint).await,
             (Section::Streams, ..) => streams::run(&plan, &server).await,
-            (Section::Network, ..) => network::run(&plan, &arguments.stint).await,
+            (Section::Network, ..) => network::run(&plan, stint).await,
             (Section::Leaks, ..) => leaks::run(&plan, &server).await,
-            (Section::Humaneval, _, Some(problems)) => humaneval::run(problems, &server).await,
+            (Section::Humaneval, _, Some(problems)) => humaneval::run(problems, stint, chosen).await,
             (Section::Latency, Some(peers), _) => latency::run(&plan, &server, peers).await,
             (Section::Throughput, Some(peers), _) => throughput::run(&plan, &server, peers).await,
+            (Section::Boundaries, Some(peers), _) => {
+                for table in boundaries::run(&plan, stint, chosen, peers).await? {
+                    if let Some(file) = arguments.chart.as_ref().filter(|_| table.title == boundaries::TITLE)
+                    {
+                        let written = std::fs::write(file, chart::draw(&table)?);
+                        written.with_context(|| format!("cannot write {}", file.display()))?;
+                    }
+                    report.add(table)?;
+                }
+                continue;
+            }
             _ => continue,
         };
         report.add(findings.with_context(|| format!("{section:?} failed\n{}", server.log_tail()))?)?;

@@ -23,6 +23,8 @@ pub struct Plan {
     pub snapshot_mib: u64,
     pub stream_mib: u64,
     pub leak_lifecycles: usize,
+    /// How often each thing is measured on each boundary; lifecycles, in each of their runs.
+    pub boundary_repeats: usize,
 }
 
 impl Plan {
@@ -40,6 +42,7 @@ impl Plan {
         snapshot_mib: 2048,
         stream_mib: 1024,
         leak_lifecycles: 10_000,
+        boundary_repeats: 10,
     };
 
     pub const QUICK: Self = Self {
@@ -56,6 +59,7 @@ impl Plan {
         snapshot_mib: 256,
         stream_mib: 128,
         leak_lifecycles: 300,
+        boundary_repeats: 2,
     };
 
     pub const SMOKE: Self = Self {
@@ -72,5 +76,6 @@ impl Plan {
         snapshot_mib: 16,
         stream_mib: 4,
         leak_lifecycles: 16,
+        boundary_repeats: 1,
     };
 }

@@ -133,7 +133,7 @@ fn print_section(title: &str, text: &str, header: &[&str], rows: &[Value]) -> io
 }
 
 /// Numbers get three significant digits.
-fn cell(value: &Value) -> String {
+pub fn cell(value: &Value) -> String {
     match (value, value.as_f64()) {
         (Value::String(text), _) => text.replace('|', "\\|").replace(char::is_control, " "),
         (_, Some(number)) if number.fract() == 0.0 => format!("{number:.0}"),

@@ -17,6 +17,7 @@ use crate::{kernel, report, tools};
 /// The first start on a machine builds the base image.
 const START_TIME: Duration = Duration::from_secs(900);
 const TEARDOWN_TIME: Duration = Duration::from_secs(120);
+const MACHINE_SETTINGS: [&str; 3] = ["STINT_CACHE_DIR", "STINT_KVM", "STINT_ALLOW_EMULATION"];
 const ACCOUNT_LIMIT: &str = "100000";
 /// What a deleted sandbox may hold for a while after the reply; the cheapest to count is first.
 const TORN_DOWN: [Resource; 3] = [Resource::Files, Resource::Cgroups, Resource::LoopDevices];
@@ -38,6 +39,15 @@ impl Server {
     }
 
     pub async fn start_with(binary: &Path, flags: &[&str]) -> Result<Self> {
+        Self::launch(binary, flags, &[]).await
+    }
+
+    /// One that boots every microVM from scratch.
+    pub async fn start_cold(binary: &Path) -> Result<Self> {
+        Self::launch(binary, &[], &[("STINT_MICROVM_COLD", "1")]).await
+    }
+
+    async fn launch(binary: &Path, flags: &[&str], variables: &[(&str, &str)]) -> Result<Self> {
         let directory = tools::scratch_directory()?;
         let data_dir = directory.path().join("data");
         let key = tools::output(stint(binary).args(["key", "create", "bench", "--data-dir"]).arg(&data_dir))?;
@@ -47,6 +57,7 @@ impl Server {
             .args(["--max-running", ACCOUNT_LIMIT, "--max-kept", ACCOUNT_LIMIT, "--data-dir"])
             .arg(&data_dir)
             .args(flags)
+            .envs(variables.iter().copied())
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()?;
@@ -93,7 +104,23 @@ impl Server {
 
     /// Waits until nothing is left of any deleted sandbox.
     pub async fn await_teardown(&self) -> Result<()> {
-        for (resource, at_rest) in TORN_DOWN.into_iter().zip(self.at_rest) {
+        self.await_rest(&TORN_DOWN).await
+    }
+
+    /// Waits until every deleted sandbox has ended. A boundary may keep files once it has been used.
+    pub async fn await_cgroups(&self) -> Result<()> {
+        self.await_rest(&[Resource::Cgroups]).await
+    }
+
+    /// Of the server and the host process, without their children.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        [self.census.server, self.census.host].map(kernel::cpu_seconds).into_iter().sum()
+    }
+
+    async fn await_rest(&self, resources: &[Resource]) -> Result<()> {
+        for (resource, at_rest) in
+            TORN_DOWN.into_iter().zip(self.at_rest).filter(|it| resources.contains(&it.0))
+        {
             let gone =
                 tools::within(TEARDOWN_TIME, async || Ok(self.census.count(resource) <= at_rest)).await?;
             ensure!(gone, "{}: {} instead of {at_rest}", resource.name(), self.census.count(resource));
@@ -129,20 +156,29 @@ impl Drop for Server {
     }
 }
 
-/// No setting of the caller's, but for the image cache, changes what is measured.
+/// No setting of the caller's, but those that describe the machine, changes what is measured.
 fn stint(binary: &Path) -> std::process::Command {
     let mut command = tools::command(binary);
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"STINT_") && name != "STINT_CACHE_DIR" {
+        if name.as_encoded_bytes().starts_with(b"STINT_")
+            && !MACHINE_SETTINGS.iter().any(|kept| name == *kept)
+        {
             command.env_remove(name);
         }
     }
     command
 }
 
+pub fn standard() -> NewSandbox {
+    NewSandbox { vcpu: Some(VCPU), memory_mib: Some(MEMORY_MIB), ..NewSandbox::default() }
+}
+
 pub async fn create(client: &Client) -> Result<Sandbox> {
-    let wanted = NewSandbox { vcpu: Some(VCPU), memory_mib: Some(MEMORY_MIB), ..NewSandbox::default() };
-    let info = client.create(&wanted).await?;
+    create_as(client, &standard()).await
+}
+
+pub async fn create_as(client: &Client, wanted: &NewSandbox) -> Result<Sandbox> {
+    let info = client.create(wanted).await?;
     census::enrol(&info.id);
     ensure!(info.state == "running", "a new sandbox is {}", info.state);
     Ok(client.sandbox(&info.id))
@@ -155,10 +191,14 @@ pub async fn exec_true(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
-/// Returns the milliseconds of create, exec and delete.
 pub async fn lifecycle(client: &Client) -> Result<[f64; 3]> {
+    lifecycle_of(client, &standard()).await
+}
+
+/// Returns the milliseconds of create, exec and delete.
+pub async fn lifecycle_of(client: &Client, wanted: &NewSandbox) -> Result<[f64; 3]> {
     let started = Instant::now();
-    let sandbox = create(client).await?;
+    let sandbox = create_as(client, wanted).await?;
     let created = ms_since(started);
     let ran = exec_true(&sandbox).await.map(|()| ms_since(started));
     sandbox.delete().await?;

@@ -1,6 +1,7 @@
 //! Running other programs.
 
-use std::ffi::OsStr;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -24,6 +25,13 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&done.stdout).trim().to_owned())
 }
 
+/// A `PATH` that finds `program` where Stint does: in its cache directory first.
+pub fn path_with_cached(program: &str) -> Result<OsString> {
+    let cache = env::var_os("STINT_CACHE_DIR").map_or_else(|| "/var/cache/stint".into(), PathBuf::from);
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    Ok(env::join_paths([cache.join(program)].into_iter().chain(env::split_paths(&inherited)))?)
+}
+
 /// Polls until `done`, and says whether that came in time.
 pub async fn within(limit: Duration, mut done: impl AsyncFnMut() -> Result<bool>) -> Result<bool> {
     let started = Instant::now();
@@ -38,7 +46,7 @@ pub async fn within(limit: Duration, mut done: impl AsyncFnMut() -> Result<bool>
 
 /// On a real disk, unless `TMPDIR` says otherwise: `/tmp` is often memory, where commits cost nothing.
 pub fn scratch_directory() -> Result<TempDir> {
-    let parent = std::env::var_os("TMPDIR").map_or_else(|| "/var/tmp".into(), PathBuf::from);
+    let parent = env::var_os("TMPDIR").map_or_else(|| "/var/tmp".into(), PathBuf::from);
     let made = parent.canonicalize().and_then(|parent| TempDir::with_prefix_in("stint-bench-", parent));
     made.with_context(|| format!("cannot make a directory in {}", parent.display()))
 }

@@ -1,6 +1,5 @@
 //! `runc checkpoint` and `runc restore`, with the CRIU that Stint uses.
 
-use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -28,10 +27,7 @@ pub struct Checkpointer {
 impl Checkpointer {
     /// Starts a container of `argv`, which makes `ready` once it is.
     pub async fn start(image: &Path, argv: &[&str], ready: &str) -> Result<Self> {
-        let cache = env::var_os("STINT_CACHE_DIR").map_or_else(|| "/var/cache/stint".into(), PathBuf::from);
-        let inherited = env::var_os("PATH").unwrap_or_default();
-        let search_path =
-            env::join_paths([cache.join("criu")].into_iter().chain(env::split_paths(&inherited)))?;
+        let search_path = tools::path_with_cached("criu")?;
         let version = |program| -> Result<String> {
             let text = tools::output(tools::command(program).env("PATH", &search_path).arg("--version"))?;
             Ok(text.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default().to_owned())

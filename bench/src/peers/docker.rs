@@ -9,7 +9,7 @@ use reqwest::{Method, RequestBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::Ground;
+use super::{Ground, Runsc};
 use crate::plan::{MEMORY_BYTES, TASKS, VCPU};
 use crate::stats::ms_since;
 use crate::{kernel, tools};
@@ -27,7 +27,7 @@ pub struct Docker {
 }
 
 impl Docker {
-    pub(super) async fn start(ground: &Ground) -> Result<Self> {
+    pub(super) async fn start(ground: &Ground, runsc: Option<&Runsc>) -> Result<Self> {
         let (socket, log_file) = (ground.path("docker.sock"), ground.path("docker.log"));
         let http = reqwest::Client::builder().unix_socket(socket.clone()).timeout(PATIENCE).build()?;
         let log = File::create(&log_file)?;
@@ -38,6 +38,7 @@ impl Docker {
             .args(["--exec-root=/run/docker", "--pidfile=/run/docker.pid"])
             .args(["--exec-opt=native.cgroupdriver=cgroupfs", "--cgroup-parent", &ground.cgroup])
             .arg(format!("--host=unix://{}", socket.display()))
+            .args(runsc.map(|it| format!("--add-runtime={}={}", Runsc::NAME, it.program.display())))
             .arg("--data-root")
             .arg(ground.path("docker"))
             .stdout(log.try_clone()?)
@@ -61,10 +62,15 @@ impl Docker {
         Ok(docker)
     }
 
-    /// Returns the milliseconds of create and start, of exec, and of remove.
     pub async fn lifecycle(&self) -> Result<[f64; 3]> {
+        self.lifecycle_with("runc").await
+    }
+
+    /// Returns the milliseconds of create and start, of exec, and of remove.
+    pub async fn lifecycle_with(&self, runtime: &str) -> Result<[f64; 3]> {
         let started = Instant::now();
         let limits = json!({
+            "Runtime": runtime,
             "NetworkMode": "none",
             "NanoCpus": u64::from(VCPU) * 1_000_000_000,
             "Memory": MEMORY_BYTES,

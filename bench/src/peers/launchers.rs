@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Ground;
@@ -49,6 +49,37 @@ pub(super) fn runc(bundle: &Path) -> Command {
     let mut runc = tools::command("runc");
     runc.arg("--root").arg(bundle.join("runc")).current_dir(bundle);
     runc
+}
+
+pub struct Runsc {
+    pub(super) program: PathBuf,
+    bundle: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Limits {
+    Matching,
+    None,
+}
+
+impl Runsc {
+    pub const NAME: &str = "runsc";
+
+    /// Runs the bundle of `runc`.
+    pub(super) fn prepare(runc: &Runc) -> Result<Self> {
+        let mut candidates = std::env::split_paths(&tools::path_with_cached(Self::NAME)?).collect::<Vec<_>>();
+        candidates.iter_mut().for_each(|directory| directory.push(Self::NAME));
+        let program = candidates.into_iter().find(|program| program.is_file());
+        Ok(Self { program: program.context("no runsc; run scripts/runsc.sh")?, bundle: runc.bundle.clone() })
+    }
+
+    pub fn run(&self, limits: Limits) -> Result<()> {
+        let mut runsc = tools::command(&self.program);
+        runsc.current_dir(&self.bundle).arg("--root").arg(self.bundle.join(Self::NAME));
+        runsc.args(["--network=none", "--overlay2=none"]);
+        runsc.args((limits == Limits::None).then_some("--ignore-cgroups"));
+        tools::output(runsc.args(["run", "bench"])).map(drop)
+    }
 }
 
 pub struct Bubblewrap {

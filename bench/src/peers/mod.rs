@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 pub use checkpoint::Checkpointer;
 pub use docker::Docker;
-pub use launchers::{Bubblewrap, Runc};
+pub use launchers::{Bubblewrap, Limits, Runc, Runsc};
 
 use crate::{kernel, tools};
 
@@ -20,13 +20,14 @@ use crate::{kernel, tools};
 pub struct Peers {
     pub docker: Docker,
     pub runc: Runc,
+    pub runsc: Option<Runsc>,
     pub bubblewrap: Bubblewrap,
     pub versions: String,
     _ground: Ground,
 }
 
 impl Peers {
-    pub async fn start(image: &Path) -> Result<Self> {
+    pub async fn start(image: &Path, with_runsc: bool) -> Result<Self> {
         let versions = ["dockerd", "runc", "bwrap"].map(|program| {
             let text = tools::output(tools::command(program).arg("--version"))?;
             Ok(text.split([',', '\n']).next().unwrap_or(program).replace(" version", ""))
@@ -34,10 +35,13 @@ impl Peers {
         let versions = versions.into_iter().collect::<Result<Vec<_>>>();
         let versions = versions.context("install docker.io, runc and bubblewrap")?.join(", ");
         let ground = Ground::lay(image)?;
+        let runc = Runc::prepare(&ground)?;
+        let runsc = with_runsc.then(|| Runsc::prepare(&runc)).transpose()?;
         Ok(Self {
-            runc: Runc::prepare(&ground)?,
             bubblewrap: Bubblewrap::prepare(&ground),
-            docker: Docker::start(&ground).await?,
+            docker: Docker::start(&ground, runsc.as_ref()).await?,
+            runc,
+            runsc,
             versions,
             _ground: ground,
         })

@@ -94,12 +94,9 @@ pub async fn run(plan: &Plan, server: &Server) -> Result<Findings> {
 /// Returns the guests' context switches, and the percentage of a core that the server and host took.
 async fn watch_idle(stretch: Duration, server: &Server, guests: &[u32]) -> Result<(u64, f64)> {
     let switches = || guests.iter().map(|guest| kernel::context_switches(*guest)).sum::<Result<u64>>();
-    let cpu = || {
-        [server.census.server, server.census.host].map(kernel::cpu_seconds).into_iter().sum::<Result<f64>>()
-    };
-    let (switches_before, cpu_before, started) = (switches()?, cpu()?, Instant::now());
+    let (switches_before, cpu_before, started) = (switches()?, server.cpu_seconds()?, Instant::now());
     tokio::time::sleep(stretch).await;
-    let cpu_percent = (cpu()? - cpu_before) / started.elapsed().as_secs_f64() * 100.0;
+    let cpu_percent = (server.cpu_seconds()? - cpu_before) / started.elapsed().as_secs_f64() * 100.0;
     // The sum falls if a thread ends, which is a wake-up too.
     Ok((switches()?.abs_diff(switches_before), cpu_percent))
 }

@@ -9,11 +9,14 @@ use serde::Deserialize;
 use serde_json::json;
 use stint_client::{Client, Command, ExecResult};
 
+use super::boundaries::{Boundary, Subject};
 use crate::report::{Findings, Target, progress};
 use crate::server::{self, Server};
 use crate::stats::{median, ms_since, percentile};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const MODEL_MS: f64 = 3420.0;
+const EMULATED_STRIDE: usize = 8;
 const WRONG_SOLUTION: &str = "    return None\n";
 
 #[derive(Deserialize)]
@@ -41,47 +44,69 @@ fn parse(mut bytes: Vec<u8>) -> Result<Vec<Problem>> {
     Ok(problems)
 }
 
-pub async fn run(problems: &[Problem], server: &Server) -> Result<Findings> {
-    progress(&format!("HumanEval, {} problems", problems.len()));
-    let client = server.client()?;
-    let (mut times, mut passed) = (Vec::new(), 0);
-    for problem in problems {
+/// Has a server of its own, since a boundary may keep files once it has been used.
+pub async fn run(problems: &[Problem], stint: &Path, boundaries: &[Boundary]) -> Result<Findings> {
+    let server = Server::start(stint).await?;
+    let mut findings = Findings {
+        title: "HumanEval",
+        method: format!(
+            "One problem at a time: create, run the solution and its tests with `python3`, delete. An agent's step \
+             is that and {MODEL_MS} ms for the model, a published median. Under emulation one problem in \
+             {EMULATED_STRIDE} is run."
+        ),
+        header: &["Boundary", "Problems", "Passed", "Median, ms", "p95, ms", "Share of a median step, %"],
+        rows: Vec::new(),
+        targets: Vec::new(),
+    };
+    for boundary in boundaries {
+        let subject = Subject::try_out(*boundary, &server).await?;
+        measure(problems, &server.client()?, &subject, &mut findings)
+            .await
+            .with_context(|| server.log_tail())?;
+    }
+    Ok(findings)
+}
+
+async fn measure(
+    problems: &[Problem],
+    client: &Client,
+    subject: &Subject,
+    into: &mut Findings,
+) -> Result<()> {
+    let name = subject.name();
+    progress(&format!("HumanEval, {name}"));
+    let (mut times, mut failed) = (Vec::new(), 0);
+    for problem in problems.iter().step_by(if subject.emulated { EMULATED_STRIDE } else { 1 }) {
         let started = Instant::now();
-        let result = attempt(&client, problem, &problem.canonical_solution).await?;
+        let result = attempt(client, subject, problem, &problem.canonical_solution).await?;
         times.push(ms_since(started));
-        if result.exit.exit_code == Some(0) {
-            passed += 1;
-        } else {
+        if result.exit.exit_code != Some(0) {
+            failed += 1;
             progress(&format!("{:?} failed: {result:?}", problem.task_id));
         }
     }
-    let wrong = attempt(&client, &problems[0], WRONG_SOLUTION).await?;
+    let wrong = attempt(client, subject, &problems[0], WRONG_SOLUTION).await?;
     let caught = wrong.exit.exit_code == Some(1) && wrong.stderr.contains("AssertionError");
-    server.await_teardown().await?;
 
-    let total_seconds = times.iter().sum::<f64>() / 1e3;
-    Ok(Findings {
-        title: "HumanEval",
-        method: "One problem at a time: create, run the solution and its tests with `python3`, delete."
-            .into(),
-        header: &["Problems", "Passed", "Median, ms", "p95, ms", "In all, s"],
-        rows: vec![json!([problems.len(), passed, median(&times), percentile(&times, 95), total_seconds])],
-        targets: vec![
-            Target::at_least("HumanEval reference solutions that pass", passed.into(), problems.len() as f64),
-            Target::at_least(
-                "Wrong solutions, of 1, that raise `AssertionError`",
-                u8::from(caught).into(),
-                1.0,
-            ),
-        ],
-    })
+    let (count, typical) = (times.len(), median(&times));
+    let share = typical / (typical + MODEL_MS) * 100.0;
+    into.rows.push(json!([name, count, count - failed, typical, percentile(&times, 95), share]));
+    let misjudged = failed + usize::from(!caught);
+    into.targets
+        .push(Target::none(format!("Right solutions that fail and wrong ones that pass, {name}"), misjudged));
+    Ok(())
 }
 
-async fn attempt(client: &Client, problem: &Problem, solution: &str) -> Result<ExecResult> {
+async fn attempt(
+    client: &Client,
+    subject: &Subject,
+    problem: &Problem,
+    solution: &str,
+) -> Result<ExecResult> {
     let Problem { prompt, test, entry_point, .. } = problem;
     let mut python = Command::argv(["python3", "-"]);
     python.stdin = Some(format!("{prompt}{solution}\n{test}\ncheck({entry_point})\n"));
-    let sandbox = server::create(client).await?;
+    let sandbox = server::create_as(client, &subject.wanted).await?;
     let result = sandbox.exec(&python).await?;
     sandbox.delete().await?;
     Ok(result)

@@ -1,5 +1,6 @@
 //! The measurements.
 
+pub mod boundaries;
 pub mod density;
 pub mod humaneval;
 pub mod latency;
@@ -24,6 +25,7 @@ pub enum Section {
     Latency,
     Throughput,
     Leaks,
+    Boundaries,
 }
 
 #[derive(Default)]

@@ -80,17 +80,8 @@ async fn memory(plan: &Plan, server: &Server, peer: &Checkpointer) -> Result<[Ve
     shell(&sandbox, &format!("until [ -e {READY} ]; do sleep 0.05; done")).await?;
     let mut samples: [Vec<f64>; 4] = Default::default();
     for round in 0..=plan.saves {
-        sandbox.change(Transition::Pause).await?;
-        let is_saved = async || Ok(sandbox.info().await?.other.get("saved") == Some(&json!(true)));
-        ensure!(tools::within(PATIENCE, is_saved).await?, "not saved: {:?}", sandbox.info().await?);
-        let started = Instant::now();
-        server::exec_true(&sandbox).await?;
-        let wake = ms_since(started);
-
-        let started = Instant::now();
-        let forked: Value = sandbox.request(Method::POST, ":fork").json(&json!({})).call().await?;
-        let fork = ms_since(started);
-        let copy = client.sandbox(&id_of(&forked["sandboxes"][0])?);
+        let wake = timed_wake_from_disk(&sandbox).await?;
+        let (fork, copy) = timed_fork(&client, &sandbox).await?;
         shell(&copy, "pgrep python3").await?;
         copy.delete().await?;
         // The server removes the fork's snapshot meanwhile, which runc should not have to compete with.
@@ -103,6 +94,22 @@ async fn memory(plan: &Plan, server: &Server, peer: &Checkpointer) -> Result<[Ve
     }
     sandbox.delete().await?;
     Ok(samples)
+}
+
+/// Pauses the sandbox, waits for its save, and returns the milliseconds of the exec that wakes it.
+pub async fn timed_wake_from_disk(sandbox: &Sandbox) -> Result<f64> {
+    sandbox.change(Transition::Pause).await?;
+    let is_saved = async || Ok(sandbox.info().await?.other.get("saved") == Some(&json!(true)));
+    ensure!(tools::within(PATIENCE, is_saved).await?, "not saved: {:?}", sandbox.info().await?);
+    let started = Instant::now();
+    server::exec_true(sandbox).await?;
+    Ok(ms_since(started))
+}
+
+pub async fn timed_fork(client: &Client, sandbox: &Sandbox) -> Result<(f64, Sandbox)> {
+    let started = Instant::now();
+    let forked: Value = sandbox.request(Method::POST, ":fork").json(&json!({})).call().await?;
+    Ok((ms_since(started), client.sandbox(&id_of(&forked["sandboxes"][0])?)))
 }
 
 /// For few bytes and for many, the times of snapshots and of creates from them.
