@@ -1,7 +1,6 @@
 //! What the sandboxes of one data directory share.
 
 use std::fs::DirBuilder;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use crate::error::{Context, Result};
 use crate::link::Link;
 use crate::log::Log;
 use crate::meter::Meter;
-use crate::namespace::Namespaces;
+use crate::namespace::{Namespace, Namespaces};
 use crate::policy::{Policy, Stored};
 use crate::quota::Supply;
 use crate::relay::Pipes;
@@ -89,7 +88,7 @@ impl Gateway {
         self: &Arc<Self>,
         id: &str,
         boot: u32,
-        namespace: OwnedFd,
+        namespace: Namespace,
         network: Option<&Network>,
     ) -> Result<Link> {
         let files = self.files(id);

@@ -1,9 +1,10 @@
 //! A sandbox's only way out.
 //!
-//! The sandbox's network namespace has no device but `lo`. A [`Link`] holds two sockets inside it, to
+//! No device leads out of a sandbox's network namespace. A [`Link`] holds two sockets inside it, to
 //! which every look-up and every TCP connection is steered, and makes the matching calls outside. If
 //! this process dies, the network is closed.
 
+mod calls;
 mod connection;
 mod destinations;
 mod dns;
@@ -31,4 +32,6 @@ pub use error::GatewayError;
 pub use gateway::Gateway;
 pub use link::{Link, Tunnel};
 pub use namespace::routes::{add_here as add_routes, is_local};
+pub use namespace::wire::{Device, WiredNamespace};
+pub use namespace::{Namespace, inside};
 pub use store::{CA_BUNDLE, DIRECTORY, is_own_file};

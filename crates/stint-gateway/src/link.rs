@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use stint_wire::network::{LogEntry, Network, Traffic, TrafficGrant};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket, UnixStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket, UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -16,13 +16,13 @@ use crate::error::{Context, GatewayError, Result};
 use crate::gateway::Gateway;
 use crate::log::{Log, Tally};
 use crate::meter::{Direction, Meter};
-use crate::namespace::Foothold;
+use crate::namespace::{Foothold, Namespace, inside};
 use crate::policy::{Policy, Stored};
 use crate::quota::{Pace, Permit, Quota};
 use crate::refusal::Refused;
 use crate::relay::{self, Relay, Socket};
 use crate::store::{self, SandboxFiles};
-use crate::{connection, dns};
+use crate::{calls, connection, dns};
 
 const MOST_CONNECTIONS: usize = 512;
 const MOST_TUNNELS: usize = 256;
@@ -106,18 +106,19 @@ impl Sandbox {
 /// Dropping it closes the sandbox's network.
 pub struct Link {
     sandbox: Arc<Sandbox>,
-    namespace: OwnedFd,
+    namespace: Arc<OwnedFd>,
+    wired: bool,
 }
 
 impl Link {
     pub(crate) fn open(
         gateway: &Arc<Gateway>,
-        namespace: OwnedFd,
+        namespace: Namespace,
         files: SandboxFiles,
         meter: Meter,
         policy: Policy,
     ) -> Result<Self> {
-        let Foothold { listener, dns, steering } = gateway.namespaces.settle(namespace.as_fd())?;
+        let Foothold { listener, dns, steering } = gateway.namespaces.settle(&namespace)?;
         let _runtime = gateway.runtime.enter();
         let listener = TcpListener::from_std(listener).to("watch the sandbox's listener")?;
         let dns = UdpSocket::from_std(dns).to("watch the sandbox's name server")?;
@@ -143,7 +144,16 @@ impl Link {
             let connections = connection::accept_all(own.clone(), listener, steering);
             tokio::join!(connections, dns::serve_udp(own.clone(), dns), keep_log(own));
         });
-        Ok(Self { sandbox, namespace })
+        Ok(Self { sandbox, namespace: namespace.fd.into(), wired: namespace.wired })
+    }
+
+    /// Passes every connection to `listener` on to a wired guest's control port, until the link closes.
+    pub fn relay_calls(&self, listener: std::os::unix::net::UnixListener) -> Result<()> {
+        let _runtime = self.sandbox.gateway.runtime.enter();
+        let listener = listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener));
+        let listener = listener.to("watch the guest's socket")?;
+        self.sandbox.spawn(calls::relay_all(self.sandbox.clone(), self.namespace.clone(), listener));
+        Ok(())
     }
 
     pub fn grant(&self, grant: TrafficGrant) {
@@ -191,9 +201,20 @@ impl Link {
         let sandbox = self.sandbox.clone();
         let permit = sandbox.tunnels.take().ok_or(Refused::TooManyConnections).map_err(limit)?;
         sandbox.meter.await_room(Direction::Sent, 1).await.map_err(limit)?;
+        let guest = if self.wired {
+            timeout(TUNNEL_TIMEOUT, calls::connect(&self.namespace, port)).await.ok().flatten()
+        } else {
+            self.connect_on_loopback(port).await?
+        };
+        let guest = guest.ok_or(GatewayError::PortClosed(port))?;
+        let guest = relay::prepare(&guest).and_then(|()| guest.into_std()).to("prepare a tunnel")?;
+        Ok(Tunnel { sandbox, guest, permit })
+    }
+
+    async fn connect_on_loopback(&self, port: u16) -> Result<Option<TcpStream>> {
         for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
             let new = if address.is_ipv4() { TcpSocket::new_v4 } else { TcpSocket::new_v6 };
-            let socket = match sandbox.gateway.namespaces.inside(self.namespace.as_fd(), new) {
+            let socket = match inside(self.namespace.as_fd(), new) {
                 Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => continue,
                 other => other.to("make a socket in the sandbox")?,
             };
@@ -201,11 +222,10 @@ impl Link {
             if let Ok(Ok(guest)) = timeout(TUNNEL_TIMEOUT, socket.connect((address, port).into())).await
                 && guest.local_addr().is_ok_and(|own| own.port() != port)
             {
-                let guest = relay::prepare(&guest).and_then(|()| guest.into_std()).to("prepare a tunnel")?;
-                return Ok(Tunnel { sandbox, guest, permit });
+                return Ok(Some(guest));
             }
         }
-        Err(GatewayError::PortClosed(port))
+        Ok(None)
     }
 
     /// Stops all traffic at once, and makes [`Link::traffic`] final.

@@ -1,4 +1,4 @@
-//! BPF and shared memory, which have no safe wrapper. This is the gateway's only `unsafe` code.
+//! BPF, taps and shared memory, which have no safe wrapper. This is the gateway's only `unsafe` code.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -88,6 +88,21 @@ pub fn attach_lookup_program(program: BorrowedFd, namespace: BorrowedFd) -> io::
     let attributes = [number(program), number(namespace), ATTACH_SK_LOOKUP, 0];
     // SAFETY: program, target, attach type and flags; the result is a new descriptor.
     unsafe { bpf(LINK_CREATE, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+/// Turns an open `/dev/net/tun` into a new tap, whose frames each have a virtio header and nothing else.
+pub fn make_tap(tun: BorrowedFd, name: &str) -> io::Result<()> {
+    let mut request = [0_u8; size_of::<libc::ifreq>()];
+    let (name_field, flags_field) = request.split_at_mut(libc::IFNAMSIZ);
+    name_field[..name.len()].copy_from_slice(name.as_bytes());
+    let flags =
+        i16::try_from(libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR).map_err(io::Error::other)?;
+    flags_field[..2].copy_from_slice(&flags.to_ne_bytes());
+    // SAFETY: the call reads and writes one `struct ifreq`, which is the size of `request`.
+    match unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// The first words of a file. What is stored in them outlives this process, without a system call.

@@ -13,8 +13,10 @@ use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD, User};
 use stint_wire::network::GATEWAY_ADDRESS;
 
 use crate::accounts::{GROUP, PASSWD, open_regular, read_config, records};
+use crate::gvisor::memory::Killer;
+use crate::gvisor::shield;
 use crate::identity::{Account, WORKSPACE, account};
-use crate::sys;
+use crate::{control, sudo, sys};
 
 /// `prlimit` is allowed only on a process whose real, effective and saved ids all match the caller's.
 const SAVED_UID: u32 = 65534;
@@ -26,18 +28,46 @@ thread_local! {
     static MACHINE_ID: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
+/// What the guest runs in.
+pub enum Place {
+    Container,
+    Gvisor,
+    Vm { listener: OwnedFd, oom_counter: Option<File> },
+}
+
 pub struct Booted {
     pub listener: OwnedFd,
+    /// The listener is a TCP port.
+    pub wired: bool,
+    /// The kernel is saved and restored with the sandbox, and knows nothing of it.
+    pub own_kernel: bool,
+    pub sudo_listener: Option<OwnedFd>,
     pub child_signals: OwnedFd,
     pub oom_counter: Option<File>,
+    /// Where the kernel has none.
+    pub oom_killer: Option<Killer>,
     /// The limit on open files that PID 1 was given and passes on. It raises its own to the maximum.
     pub open_files: Rlimit,
 }
 
-pub fn boot(machine_id: &str) -> io::Result<Booted> {
-    let listener = sys::inherited(LISTENER_FD).ok_or_else(|| io::Error::other("descriptor 3 is not open"))?;
-    let oom_counter = sys::inherited(OOM_COUNTER_FD).map(File::from);
+pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
+    let (wired, own_kernel) = (!matches!(place, Place::Container), matches!(place, Place::Vm { .. }));
+    // gVisor ignores setuid.
+    let supplies_sudo = matches!(place, Place::Gvisor) || (own_kernel && !sudo::image_has_one());
+    let in_gvisor = matches!(place, Place::Gvisor);
+    let oom_killer = in_gvisor.then(Killer::new).transpose()?;
+    let (oom_counter, listener) = match place {
+        Place::Container => (
+            sys::inherited(OOM_COUNTER_FD).map(File::from),
+            sys::inherited(LISTENER_FD).ok_or_else(|| io::Error::other("descriptor 3 is not open"))?,
+        ),
+        Place::Gvisor => (oom_killer.as_ref().map(Killer::counter).transpose()?, control::listen()?),
+        Place::Vm { listener, oom_counter } => (oom_counter, listener),
+    };
     let child_signals = sys::take_over_signals()?;
+    if in_gvisor {
+        shield::raise()?;
+    }
     rustix::io::ioctl_fionbio(&listener, true)?;
     rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::from_raw(SAVED_UID))?;
     let _ = rustix::thread::remove_capability_from_bounding_set(OWN_CAPABILITY);
@@ -48,7 +78,17 @@ pub fn boot(machine_id: &str) -> io::Result<Booted> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     sys::tune_allocator();
     furnish(machine_id);
-    Ok(Booted { listener, child_signals, oom_counter, open_files })
+    let sudo_listener = supplies_sudo.then(sudo::install).transpose()?;
+    Ok(Booted {
+        listener,
+        wired,
+        own_kernel,
+        sudo_listener,
+        child_signals,
+        oom_counter,
+        oom_killer,
+        open_files,
+    })
 }
 
 /// Every step may fail: a sandbox with a full disk or a ruined /etc must still boot, to be repaired.

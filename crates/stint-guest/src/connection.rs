@@ -7,7 +7,7 @@ use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use stint_wire::frame::{CHUNK_BYTES, Frame, HEADER_BYTES};
-use stint_wire::guest::{ErrorCode, Reply};
+use stint_wire::guest::{ErrorCode, Failure, Reply};
 
 use crate::failure::failure;
 use crate::poller::{Key, Read, Source, Watched, read_some};
@@ -112,6 +112,16 @@ impl Connection {
 
     pub fn unwatch(&mut self) {
         self.socket.unwatch();
+    }
+
+    /// Nothing was sent on the socket yet, so it has room for this.
+    pub fn refuse(mut self, failure: Failure) {
+        self.reply(&Reply::Failed(failure));
+        self.flush();
+    }
+
+    pub fn into_socket(self) -> Watched {
+        self.socket
     }
 }
 

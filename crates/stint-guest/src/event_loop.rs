@@ -2,22 +2,25 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 use rustix::process::{Signal, WaitOptions, kill_process, wait};
-use stint_wire::guest::Reply;
 
 use crate::boot::Booted;
 use crate::calls::Calls;
 use crate::connection::Connection;
 use crate::failure::Context;
-use crate::poller::{Event, Poller, Source, Watched, read_some};
-use crate::process::Table;
-use crate::sys;
+use crate::gvisor::memory::Killer;
+use crate::poller::{Event, Key, Poller, Source, Watched, read_some};
+use crate::process::{Table, lineage};
+use crate::sudo::Door;
+use crate::tunnels::Tunnels;
 use crate::workers::Workers;
+use crate::{control, sys};
 
 /// Kept free so that a timeout can always read /proc, and a caller always be refused.
 const RESERVED_DESCRIPTORS: u64 = 8;
@@ -26,25 +29,35 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 struct Guest {
     poller: Poller,
     listener: Watched,
+    wired: bool,
+    sudo_listener: Option<Watched>,
     accept_again_at: Option<Instant>,
     child_signals: Watched,
     calls: Calls,
     processes: Table,
     workers: Workers,
+    tunnels: Tunnels,
+    sudo: Door,
+    oom_killer: Option<Killer>,
 }
 
 pub fn run(booted: Booted) -> io::Result<Infallible> {
     let poller = Poller::new()?;
     let mut guest = Guest {
         listener: poller.adopt(booted.listener),
+        wired: booted.wired,
+        sudo_listener: booted.sudo_listener.map(|listener| poller.adopt(listener)),
         accept_again_at: None,
         child_signals: poller.adopt(booted.child_signals),
-        calls: Calls::default(),
+        calls: Calls::new(booted.own_kernel),
         processes: Table::new(poller.clone(), booted.oom_counter, booted.open_files),
         workers: Workers::new(),
+        tunnels: Tunnels::new(poller.clone()),
+        sudo: Door::new(poller.clone(), booted.open_files),
+        oom_killer: booted.oom_killer,
         poller,
     };
-    guest.listener.watch(Source::Listener, 0, EventFlags::IN);
+    guest.listen();
     guest.child_signals.watch(Source::Children, 0, EventFlags::IN);
     loop {
         guest.turn()?;
@@ -54,22 +67,26 @@ pub fn run(booted: Booted) -> io::Result<Infallible> {
 impl Guest {
     fn turn(&mut self) -> io::Result<()> {
         let deadlines = [self.accept_again_at, self.processes.deadline(), self.workers.deadline()];
-        let deadline = deadlines.into_iter().flatten().min();
+        let deadline =
+            deadlines.into_iter().flatten().chain(self.oom_killer.as_ref().and_then(Killer::deadline)).min();
         let events = self.poller.wait(deadline)?;
         events.iter().for_each(|event| self.handle(event));
         let now = Instant::now();
+        if let Some(killer) = &mut self.oom_killer {
+            killer.tick(now);
+        }
         if deadline.is_some_and(|deadline| deadline <= now) {
             self.processes.tick(now);
             self.workers.tick(now);
             if self.accept_again_at.take().is_some() {
-                self.listener.watch(Source::Listener, 0, EventFlags::IN);
+                self.listen();
             }
         }
         // While output flows, the next turn would only take the same memory back.
         let flowing =
             |event: &Event| matches!(event.source, Source::Stdout | Source::Stderr | Source::Discard);
         let only_output = !events.is_empty() && events.iter().all(flowing);
-        if !only_output && self.calls.is_empty() && !self.processes.is_busy() {
+        if !only_output && self.calls.is_empty() && self.tunnels.is_empty() && !self.processes.is_busy() {
             sys::release_free_memory();
         }
         Ok(())
@@ -77,36 +94,46 @@ impl Guest {
 
     fn handle(&mut self, event: &Event) {
         match event.source {
-            Source::Listener => self.accept(),
+            Source::Listener => self.take_call(),
             Source::Children => self.reap(),
-            Source::Call => self.calls.advance(event.key, &mut self.processes, &mut self.workers),
+            Source::Call => self.advance(event.key),
+            Source::Tunnel => self.tunnels.handle(event),
+            Source::SudoListener => self.take_sudo_call(),
+            Source::SudoCall => self.sudo.advance(event.key),
             _ => self.processes.handle(event),
         }
     }
 
-    fn accept(&mut self) {
-        let socket = match accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
-            Ok(socket) => socket,
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => return,
-            Err(_) => {
-                // The caller stays in the queue, and would otherwise wake the loop without end.
-                self.listener.unwatch();
-                self.accept_again_at = Some(Instant::now() + ACCEPT_RETRY);
-                return;
-            }
-        };
+    fn listen(&mut self) {
+        self.listener.watch(Source::Listener, 0, EventFlags::IN);
+        if let Some(listener) = &mut self.sudo_listener {
+            listener.watch(Source::SudoListener, 0, EventFlags::IN);
+        }
+    }
+
+    fn take_call(&mut self) {
+        let socket = accept(&mut self.listener, &mut self.accept_again_at);
+        let Some(socket) = socket.filter(|socket| !self.wired || control::admit(socket)) else { return };
         let room =
             if self.poller.leaves_free(&socket, RESERVED_DESCRIPTORS) { Ok(()) } else { Err(Errno::MFILE) };
-        let mut connection = Connection::new(self.poller.adopt(socket));
+        let connection = Connection::new(self.poller.adopt(socket));
         match room.cannot("take", "another call") {
             Ok(()) => {
                 let key = self.calls.add(connection);
-                self.calls.advance(key, &mut self.processes, &mut self.workers);
+                self.advance(key);
             }
-            Err(failure) => {
-                connection.reply(&Reply::Failed(failure));
-                connection.flush();
-            }
+            Err(failure) => connection.refuse(failure),
+        }
+    }
+
+    fn advance(&mut self, call: Key) {
+        self.calls.advance(call, &mut self.processes, &mut self.workers, &mut self.tunnels);
+    }
+
+    fn take_sudo_call(&mut self) {
+        let socket = self.sudo_listener.as_mut().and_then(|it| accept(it, &mut self.accept_again_at));
+        if let Some(socket) = socket.filter(|socket| self.poller.leaves_free(socket, RESERVED_DESCRIPTORS)) {
+            self.sudo.add(socket);
         }
     }
 
@@ -114,6 +141,7 @@ impl Guest {
         read_some(&self.child_signals, 1024);
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             if !status.stopped() {
+                lineage::forget(pid);
                 self.workers.reaped(pid);
                 self.processes.reaped(pid, status);
             } else if self.workers.contains(pid) || self.processes.is_working_supervisor(pid) {
@@ -122,4 +150,17 @@ impl Guest {
             }
         }
     }
+}
+
+fn accept(listener: &mut Watched, again_at: &mut Option<Instant>) -> Option<OwnedFd> {
+    match accept_with(&*listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+        Ok(socket) => return Some(socket),
+        Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
+        Err(_) => {
+            // The caller stays in the queue, and would otherwise wake the loop without end.
+            listener.unwatch();
+            *again_at = Some(Instant::now() + ACCEPT_RETRY);
+        }
+    }
+    None
 }

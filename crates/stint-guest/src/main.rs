@@ -7,30 +7,51 @@ mod accounts;
 mod boot;
 mod calls;
 mod connection;
+mod control;
 mod event_loop;
 mod failure;
 mod files;
+mod gvisor;
 mod identity;
 mod image;
 mod poller;
 mod process;
+mod restored;
+mod sudo;
 #[allow(unsafe_code)]
 mod sys;
+mod tunnels;
+mod vm;
 mod workers;
 
+use std::path::Path;
 use std::process::ExitCode;
 
+use boot::Place;
+
 fn main() -> ExitCode {
-    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let machine_id = match arguments.as_slice() {
-        // Booting edits /etc, so it must never happen by accident on a real machine.
-        [verb, machine_id] if verb == "init" && std::process::id() == 1 => machine_id.to_string_lossy(),
+    let mut arguments = std::env::args_os();
+    let name = arguments.next().unwrap_or_default();
+    let arguments: Vec<_> = arguments.collect();
+    if Path::new(&name).ends_with("sudo") {
+        return sudo::run(arguments);
+    }
+    // Booting edits /etc, so it must never happen by accident on a real machine.
+    let is_first = std::process::id() == 1;
+    match arguments.as_slice() {
+        [verb, id] if verb == "init" && is_first => serve(&id.to_string_lossy(), Place::Container),
+        [verb, id] if verb == "gvisor" && is_first => serve(&id.to_string_lossy(), Place::Gvisor),
+        [verb, memory_mib] if verb == "vm" && is_first => vm::run(&memory_mib.to_string_lossy()),
         _ => {
             eprintln!("stint-guest: Stint starts this as PID 1 of a sandbox: stint-guest init MACHINE_ID");
-            return ExitCode::from(2);
+            ExitCode::from(2)
         }
-    };
-    let Err(error) = boot::boot(&machine_id).and_then(event_loop::run);
+    }
+}
+
+/// Returns only if it fails.
+fn serve(machine_id: &str, place: Place) -> ExitCode {
+    let Err(error) = boot::boot(machine_id, place).and_then(event_loop::run);
     eprintln!("stint-guest: {error}");
     ExitCode::FAILURE
 }

@@ -25,11 +25,14 @@ pub enum Source {
     Stdout,
     Stderr,
     Reader,
+    Tunnel,
+    SudoListener,
+    SudoCall,
 }
 
 impl Source {
     const BITS: u32 = 4;
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 12] = [
         Self::Listener,
         Self::Children,
         Self::Call,
@@ -39,6 +42,9 @@ impl Source {
         Self::Stdout,
         Self::Stderr,
         Self::Reader,
+        Self::Tunnel,
+        Self::SudoListener,
+        Self::SudoCall,
     ];
 }
 

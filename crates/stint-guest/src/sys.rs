@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rustix::process::{Pid, Resource, getrlimit};
+use rustix::process::{Pid, Resource, Signal, getrlimit};
 
 /// Takes a descriptor that the launcher left open. Call it once for each, before opening anything.
 pub fn inherited(fd: RawFd) -> Option<OwnedFd> {
@@ -83,9 +83,25 @@ pub fn take_over_signals() -> io::Result<OwnedFd> {
     }
     // SAFETY: installs no handler.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-    // SAFETY: the pointer is to a valid set.
-    let set = signal_set(|set| unsafe { libc::sigaddset(set, libc::SIGCHLD) });
-    set_mask(&set);
+    set_mask(&signal_set(|_| 0));
+    catch_signals(&[Signal::CHILD])
+}
+
+/// Blocks these too, unless they are ignored, and returns a signalfd for them.
+pub fn catch_signals(signals: &[Signal]) -> io::Result<OwnedFd> {
+    let mut set = signal_set(|_| 0);
+    for signal in signals.iter().map(|signal| signal.as_raw()) {
+        let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+        // SAFETY: the first call only fills `action`, which is valid as zeroes too, and `set` is valid.
+        unsafe {
+            libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+            if action.assume_init().sa_sigaction != libc::SIG_IGN {
+                libc::sigaddset(&raw mut set, signal);
+            }
+        }
+    }
+    // SAFETY: `set` is valid, and the old mask is not asked for.
+    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut()) };
     // SAFETY: `set` is valid.
     let fd = unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
     if fd < 0 {
@@ -93,6 +109,38 @@ pub fn take_over_signals() -> io::Result<OwnedFd> {
     }
     // SAFETY: just opened.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The number of a signal that has come to a signalfd.
+pub fn next_signal(signals: BorrowedFd<'_>) -> Option<u8> {
+    let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+    rustix::io::read(signals, &mut info).ok()?;
+    u32::from_ne_bytes(*info.first_chunk()?).try_into().ok()
+}
+
+/// Adds to the kernel's entropy, and has its generator start again from there at once.
+pub fn reseed(random: BorrowedFd<'_>, entropy: [u8; 32]) -> io::Result<()> {
+    const ADD_ENTROPY: libc::Ioctl = 0x4008_5203;
+    const RESEED: libc::Ioctl = 0x5207;
+    #[repr(C)]
+    struct Addition {
+        bits: i32,
+        bytes: i32,
+        entropy: [u8; 32],
+    }
+    let (fd, addition) = (random.as_raw_fd(), Addition { bits: 256, bytes: 32, entropy });
+    // SAFETY: the first call reads a `struct rand_pool_info` of the length that it states, the second nothing.
+    let done =
+        unsafe { libc::ioctl(fd, ADD_ENTROPY, &raw const addition) == 0 && libc::ioctl(fd, RESEED) == 0 };
+    if done { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+pub fn load_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel copies `len` instructions, and writes nothing.
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 pub fn block_all_signals() {
@@ -144,4 +192,67 @@ pub fn reap_until_exit_of(last: Pid) {
         }
         let _ = rustix::process::waitpid(ended, rustix::process::WaitOptions::NOHANG);
     }
+}
+
+/// Leaves the descriptor table shared, which is what makes this safe.
+pub fn unshare(namespaces: libc::c_int) -> io::Result<()> {
+    // SAFETY: without `CLONE_FILES`, no descriptor changes its meaning.
+    succeeded(unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) })
+}
+
+/// Sets the ids with which files are made, and keeps root's right to make them anywhere.
+pub fn set_filesystem_ids(id: u32) {
+    let capabilities = rustix::thread::capabilities(None);
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        libc::setfsuid(id);
+        libc::setfsgid(id);
+    }
+    let _ = capabilities.and_then(|sets| rustix::thread::set_capabilities(None, sets));
+}
+
+/// Brings up `lo`, and `eth0` with the guest's address and a default route through the gateway.
+pub fn configure_wire() -> io::Result<()> {
+    use stint_wire::network::{GATEWAY_ADDRESS, GUEST_ADDRESS, WIRE_PREFIX};
+
+    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
+    let address = |octets: [u8; 4]| {
+        let mut sa_data = [0; 14];
+        sa_data[2..6].copy_from_slice(&octets.map(|octet| libc::c_char::from_ne_bytes([octet])));
+        libc::sockaddr { sa_family: rustix::net::AddressFamily::INET.as_raw(), sa_data }
+    };
+    let set = |device: &[u8], request, ifr_ifru| {
+        let ifr_name = std::array::from_fn(|at| libc::c_char::from_ne_bytes([*device.get(at).unwrap_or(&0)]));
+        let setting = libc::ifreq { ifr_name, ifr_ifru };
+        // SAFETY: each of the requests below reads one `ifreq`.
+        succeeded(unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw const setting) })
+    };
+    let mask = (u32::MAX << (32 - WIRE_PREFIX)).to_be_bytes();
+    let up = libc::__c_anonymous_ifr_ifru { ifru_flags: 1 };
+    set(b"lo", libc::SIOCSIFFLAGS, up)?;
+    set(
+        b"eth0",
+        libc::SIOCSIFADDR,
+        libc::__c_anonymous_ifr_ifru { ifru_addr: address(GUEST_ADDRESS.octets()) },
+    )?;
+    set(b"eth0", libc::SIOCSIFNETMASK, libc::__c_anonymous_ifr_ifru { ifru_netmask: address(mask) })?;
+    set(b"eth0", libc::SIOCSIFFLAGS, up)?;
+
+    // SAFETY: all zeroes is a route with no device, to nowhere.
+    let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
+    (route.rt_dst, route.rt_genmask) = (address([0; 4]), address([0; 4]));
+    route.rt_gateway = address(GATEWAY_ADDRESS.octets());
+    route.rt_flags = libc::RTF_UP | libc::RTF_GATEWAY;
+    // SAFETY: the request reads one `rtentry`, whose only pointer is null.
+    succeeded(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCADDRT, &raw const route) })
+}
+
+pub fn grow_ext4(root: &std::fs::File, blocks: u64) -> io::Result<()> {
+    const EXT4_IOC_RESIZE_FS: libc::Ioctl = 0x4008_6610;
+    // SAFETY: the request reads one `u64`.
+    succeeded(unsafe { libc::ioctl(root.as_raw_fd(), EXT4_IOC_RESIZE_FS, &raw const blocks) })
+}
+
+fn succeeded(result: libc::c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

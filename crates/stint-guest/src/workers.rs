@@ -5,7 +5,8 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustix::process::Pid;
-use stint_wire::guest::{ErrorCode, Failure, FileOperation, Reply, User};
+use stint_wire::frame::Frame;
+use stint_wire::guest::{ErrorCode, FileOperation, Reply, User};
 
 use crate::connection::Connection;
 use crate::failure::{Context, failure};
@@ -35,7 +36,7 @@ impl Workers {
         if self.waiting.len() >= MAX_WAITING {
             let message =
                 "Too many file operations are under way in this sandbox. Retry when some have ended.";
-            return refuse(connection, failure(ErrorCode::TransferLimit, message));
+            return connection.refuse(failure(ErrorCode::TransferLimit, message));
         }
         if files::upload_id(&operation).is_some() {
             self.sweep_at = Some(Instant::now() + Staging::SWEEP_AFTER);
@@ -52,8 +53,23 @@ impl Workers {
             let worker = sys::fork(&[socket], || files::serve(socket, user, operation, &self.staging));
             match worker.cannot("start", "the file operation") {
                 Ok(pid) => self.running.push(pid),
-                Err(failure) => refuse(connection, failure),
+                Err(failure) => connection.refuse(failure),
             }
+        }
+    }
+
+    /// In PID 1 itself if no worker can start, since the host is waiting to copy the disk.
+    pub fn flush_disks(&mut self, mut connection: Connection) {
+        connection.unwatch();
+        let socket = connection.as_fd();
+        let flush = || {
+            rustix::fs::sync();
+            let done = Frame::message(&Reply::Done).and_then(|frame| frame.encode());
+            i32::from(rustix::io::write(socket, &done.unwrap_or_default()).is_err())
+        };
+        match sys::fork(&[socket], flush) {
+            Ok(pid) => self.running.push(pid),
+            Err(_) => _ = flush(),
         }
     }
 
@@ -76,10 +92,4 @@ impl Workers {
             let _ = sys::fork(&[], || i32::from(self.staging.sweep().is_err()));
         }
     }
-}
-
-/// Nothing was sent on the socket yet, so it has room for this.
-fn refuse(mut connection: Connection, failure: Failure) {
-    connection.reply(&Reply::Failed(failure));
-    connection.flush();
 }

@@ -170,9 +170,8 @@ fn memory_reserve(memory: u64) -> u64 {
     (memory / 10).max(512 * MIB).min(memory / 2)
 }
 
-/// Free space, less a reserve for the server's state and for writes between two measurements.
 fn usable(space: Space) -> u64 {
-    let reserve = (space.host_size / 20).clamp(512 * MIB, 4096 * MIB);
+    let reserve = stint_wire::storage::reserve_bytes(space.host_size);
     space.pool_free.min(space.host_free).saturating_sub(reserve)
 }
 

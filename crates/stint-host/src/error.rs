@@ -24,6 +24,9 @@ pub enum HostError {
     /// Saved state cannot be used, now or later.
     #[error("{0}")]
     Corrupt(String),
+    /// The host was asked to parse what a guest kernel wrote.
+    #[error("{0}")]
+    GuestKernelDisk(String),
     #[error("cannot {action}")]
     Io { action: String, source: io::Error },
     #[error(transparent)]
@@ -47,6 +50,7 @@ impl From<HostError> for Failure {
             HostError::NotFound(_) | HostError::Missing(_) => ErrorCode::NotFound,
             HostError::Unsupported(_) => ErrorCode::Unsupported,
             HostError::Corrupt(_) => ErrorCode::Corrupt,
+            HostError::GuestKernelDisk(_) => ErrorCode::GuestKernelDisk,
             HostError::Io { source, .. } | HostError::Gateway(GatewayError::Io { source, .. })
                 if is_exhaustion(source) =>
             {

@@ -76,6 +76,7 @@ impl Host {
 
     pub async fn start(self: &Arc<Self>, spec: Spec, grant: Grant) -> Result<Report> {
         check(&spec)?;
+        self.flush_writers(&spec.volumes).await;
         let mut sandbox = self.turn_or_new(&spec.id, || Record::new(0, &spec.boundary, 0)).await;
         let new = sandbox.record.boot == 0 || sandbox.record.condition == Condition::Destroyed;
         if !new && spec.boot <= sandbox.record.boot {
@@ -143,6 +144,10 @@ impl Host {
 
     pub async fn stop(self: &Arc<Self>, id: &str) -> Result<Report, Failure> {
         let mut sandbox = self.turn(id).await?;
+        if sandbox.live.as_ref().is_some_and(|live| live.running.wired) {
+            // Its guest may have to run once more, to write out its files.
+            sandbox.interrupt_save().await;
+        }
         let failed_before = sandbox.cleanup.as_ref().is_some_and(|it| matches!(*it.borrow(), Some(Err(_))));
         let saved = sandbox.record.condition == Condition::Saved;
         if sandbox.live.is_some() || saved || (failed_before && sandbox.record.condition == Condition::Ended)

@@ -25,9 +25,10 @@ mod supervisor;
 mod sys;
 mod wait;
 mod watchdog;
+mod wired;
 
 pub use boundary::container::launcher::{COMMAND as LAUNCHER_COMMAND, run as run_launcher};
 pub use checks::{Check, checks, preflight};
 pub use error::HostError;
 pub use purge::purge;
-pub use service::{CACHE_DIR_VARIABLE, serve};
+pub use service::{CACHE_DIR_VARIABLE, DEFAULT_CACHE_DIR, serve};

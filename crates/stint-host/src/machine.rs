@@ -4,16 +4,19 @@ use std::fs;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use stint_gateway::{Gateway, Link};
 use stint_wire::frame::{Frame, FrameError};
 use stint_wire::guest;
 use stint_wire::host::{Condition, Spec, guest_socket};
+use stint_wire::network::Network;
 
 use crate::boundary::container::Container;
-use crate::boundary::{Boundary, Fate, Instance, Plan, machine_id};
+use crate::boundary::gvisor::Gvisor;
+use crate::boundary::microvm::MicroVm;
+use crate::boundary::wire::Wire;
+use crate::boundary::{BOOT_TIMEOUT, Boundary, Channel, Fate, Instance, Plan, Processes, machine_id};
 use crate::capacity::Admission;
 use crate::cgroup::{Cgroup, Meters};
 use crate::data_dir::DataDir;
@@ -23,7 +26,6 @@ use crate::memory::Origin;
 use crate::network;
 use crate::record::Record;
 
-pub const BOOT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A killed sandbox that takes longer than this to end has its CPU quota lifted.
 const PROMPT_END: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
@@ -48,6 +50,13 @@ pub struct Running {
     pub instance: Instance,
     /// Absent if a restarted host process could not attach it, which leaves the network closed.
     pub link: Option<Arc<Link>>,
+    pub wired: bool,
+}
+
+impl Running {
+    pub fn processes(&self, id: &str) -> Processes {
+        Processes { id: id.to_owned(), cgroup: self.cgroup.clone(), pid: self.instance.pid }
+    }
 }
 
 impl Machine {
@@ -57,7 +66,11 @@ impl Machine {
         Ok(Self {
             pool: Pool::open(&data)?,
             admission: Admission::new(&cgroups)?,
-            boundaries: vec![Arc::new(Container::new(data.clone(), cache_dir)?)],
+            boundaries: vec![
+                Arc::new(Container::new(data.clone(), cache_dir)?),
+                Arc::new(Gvisor::new(data.clone(), cache_dir)),
+                Arc::new(MicroVm::new(data.clone(), cache_dir)),
+            ],
             gateway,
             cgroups,
             data,
@@ -109,11 +122,16 @@ impl Machine {
         cgroup.create()?;
         // From here on, a host that restarts knows what to clear.
         cgroup.save_record(&record)?;
-        cgroup.limit_cpu(spec.vcpu)?;
+        let tasks = self.admission.tasks_per_sandbox();
+        let needs = boundary.needs(spec, tasks);
+        let wire = needs.device.map(Wire::new).transpose()?;
+        if wire.is_none() {
+            cgroup.limit_cpu(spec.vcpu)?;
+        }
         cgroup.save_spec(spec)?;
         let limit = |(more_memory, more_tasks): (u64, u64)| {
-            cgroup.limit_memory(u64::from(spec.memory_mib) * MIB + more_memory)?;
-            cgroup.limit_tasks(self.admission.tasks_per_sandbox() + more_tasks)
+            cgroup.limit_memory(u64::from(spec.memory_mib) * MIB + needs.extra_memory_bytes + more_memory)?;
+            cgroup.limit_tasks(tasks + needs.extra_tasks + more_tasks)
         };
         limit(if memory.is_some() { ROOM_TO_RESTORE } else { (0, 0) })?;
         let disk = if let Some(file) = saved_disk {
@@ -125,37 +143,24 @@ impl Machine {
         } else {
             self.pool.attach(&spec.id, spec.disk_mib)
         }?;
-        let volumes = self.pool.volumes.mount_all(&spec.id, &spec.volumes)?;
+        let volumes = self.pool.open_volumes(&spec.id, &spec.volumes)?;
 
-        let socket = self.remove_socket(&spec.id)?;
-        let listener = UnixListener::bind(&socket).to("listen for the guest")?;
-        let mut greeting = UnixStream::connect(&socket).to("connect to the guest")?;
-        greeting.set_read_timeout(Some(BOOT_TIMEOUT)).to("connect to the guest")?;
-        let no_answer = |error: FrameError| {
-            HostError::Failed(format!("the guest did not start ({error}); it may need more memory"))
-        };
-        let restored = memory.as_ref().map(|_| guest::Request::Restored { machine_id: machine_id(&spec.id) });
-        Frame::message(&restored.unwrap_or(guest::Request::Hello))
-            .and_then(|hello| hello.write(&mut greeting))
-            .map_err(no_answer)?;
-        let instance = boundary.start(Plan {
-            spec,
-            cgroup: &cgroup,
-            disk,
-            volumes,
-            listener,
-            memory: memory.as_ref(),
-        })?;
-        if memory.is_some() {
-            limit((0, 0))?;
-        }
+        let listener = self.listen_for_calls(&spec.id)?;
         // A wake has the rules that were last set.
         let rules = Some(&spec.network).filter(|_| !wakes);
-        // While the guest boots. If it has died, that is the better explanation.
-        let link = network::attach(&self.gateway, &spec.id, spec.boot, &instance, rules);
-        match Frame::read(&mut greeting).and_then(|frame| frame.parse()).map_err(no_answer)? {
-            guest::Reply::Hello { .. } => {}
-            other => return Err(HostError::Failed(format!("the guest did not start: {other:?}"))),
+        let plan =
+            |channel| Plan { spec, cgroup: &cgroup, disk, volumes, tasks, channel, memory: memory.as_ref() };
+        let (instance, link) = if let Some(wire) = &wire {
+            let plan = plan(Channel::Wire(wire));
+            let started = self.start_wired(&*boundary, plan, listener, rules, needs.boot_timeout)?;
+            // Only now, because a quota would throttle the boot.
+            cgroup.limit_cpu(spec.vcpu)?;
+            started
+        } else {
+            self.start_on_socket(&*boundary, plan(Channel::Socket(listener)), rules)?
+        };
+        if memory.is_some() {
+            limit((0, 0))?;
         }
 
         record.pid = Some(instance.pid);
@@ -165,13 +170,46 @@ impl Machine {
             // So that, after a reboot, the disk does not tell of the boot before this one.
             self.pool.save_record(&spec.id, &record)?;
         }
-        Ok((Running { boundary, cgroup, meters, instance, link: Some(link?) }, record))
+        Ok((Running { boundary, cgroup, meters, instance, link: Some(link), wired: wire.is_some() }, record))
+    }
+
+    fn start_on_socket(
+        &self,
+        boundary: &dyn Boundary,
+        plan: Plan,
+        rules: Option<&Network>,
+    ) -> Result<(Instance, Arc<Link>)> {
+        let spec = plan.spec;
+        let socket = self.data.socket(&guest_socket(&spec.id));
+        let mut greeting = UnixStream::connect(&socket).to("connect to the guest")?;
+        greeting.set_read_timeout(Some(BOOT_TIMEOUT)).to("connect to the guest")?;
+        let no_answer = |error: FrameError| {
+            HostError::Failed(format!("the guest did not start ({error}); it may need more memory"))
+        };
+        let restored =
+            plan.memory.map(|_| guest::Request::Restored { machine_id: machine_id(&spec.id), fresh: None });
+        Frame::message(&restored.unwrap_or(guest::Request::Hello))
+            .and_then(|hello| hello.write(&mut greeting))
+            .map_err(no_answer)?;
+        let instance = boundary.start(plan)?;
+        // While the guest boots. If it has died, that is the better explanation.
+        let link = network::attach(&self.gateway, &spec.id, spec.boot, &instance, false, rules);
+        match Frame::read(&mut greeting).and_then(|frame| frame.parse()).map_err(no_answer)? {
+            guest::Reply::Hello { .. } => Ok((instance, link?)),
+            other => Err(HostError::Failed(format!("the guest did not start: {other:?}"))),
+        }
     }
 
     /// Clears away a sandbox that has been told to stop. A kept disk is durable afterwards.
     pub fn tear_down(&self, id: &str, running: Option<Running>, record: &Record, fate: Fate) -> Result<()> {
-        if let Some(Running { boundary, cgroup, instance, link, .. }) = running {
+        if let Some(Running { boundary, cgroup, instance, link, wired, .. }) = running {
             link.inspect(|link| link.detach());
+            if wired && record.condition == Condition::Ended && !instance.has_ended() {
+                // A guest that fails to is stopped as by a power cut.
+                let processes = Processes { id: id.to_owned(), cgroup: cgroup.clone(), pid: instance.pid };
+                error::log(id, boundary.wind_down(&processes));
+                cgroup.kill()?;
+            }
             let mut ended = [PollFd::new(&instance.pidfd, PollFlags::IN)];
             if rustix::event::poll(&mut ended, Some(&PROMPT_END)) != Ok(1) {
                 cgroup.hasten_end()?;
@@ -188,8 +226,7 @@ impl Machine {
     }
 
     fn clear(&self, id: &str, fate: Fate) -> Result<()> {
-        self.remove_socket(id)?;
-        self.cgroups.child(id).remove()?;
+        self.remove_processes(id)?;
         self.pool.volumes.release(id)?;
         match fate {
             Fate::Keep => self.pool.flush(id),
@@ -200,7 +237,18 @@ impl Machine {
         }
     }
 
-    pub fn remove_socket(&self, id: &str) -> Result<PathBuf> {
+    /// Removes a sandbox's cgroup with all that is in it, and what only its processes needed.
+    pub fn remove_processes(&self, id: &str) -> Result<()> {
+        self.remove_socket(id)?;
+        self.cgroups.child(id).remove()?;
+        self.boundaries.iter().try_for_each(|boundary| boundary.clear(id))
+    }
+
+    pub fn listen_for_calls(&self, id: &str) -> Result<UnixListener> {
+        UnixListener::bind(self.remove_socket(id)?).to("listen for the guest")
+    }
+
+    fn remove_socket(&self, id: &str) -> Result<PathBuf> {
         let path = self.data.socket(&guest_socket(id));
         unless_absent(fs::remove_file(&path)).to("remove the guest's socket").map(|()| path)
     }

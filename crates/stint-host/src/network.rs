@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use stint_gateway::{Gateway, GatewayError, Link, Tunnel};
+use stint_gateway::{Gateway, GatewayError, Link, Namespace, Tunnel};
 use stint_wire::host::{Condition, Report};
 use stint_wire::network::{LogEntry, Network};
 use tokio::runtime::Runtime;
@@ -14,6 +13,7 @@ use crate::boundary::Instance;
 use crate::data_dir::DataDir;
 use crate::error::{Context, HostError, Result};
 use crate::host::Host;
+use crate::machine::{Machine, Running};
 
 const MOST_THREADS: usize = 8;
 /// An alert that does not fit is dropped. The gateway repeats it once traffic has to wait.
@@ -54,15 +54,31 @@ pub fn attach(
     id: &str,
     boot: u32,
     instance: &Instance,
+    wired: bool,
     network: Option<&Network>,
 ) -> Result<Arc<Link>> {
     let namespace = File::open(format!("/proc/{}/ns/net", instance.pid)).to("find the sandbox's network")?;
     // Checked after opening: once the process has ended, its pid may be another's.
-    let mut ended = [PollFd::new(&instance.pidfd, PollFlags::IN)];
-    if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ended, Some(&Timespec::default()))) != Ok(0) {
+    if instance.has_ended() {
         return Err(HostError::Failed("the sandbox ended before its network was ready".to_owned()));
     }
-    Ok(gateway.attach(id, boot, namespace.into(), network)?.into())
+    Ok(gateway.attach(id, boot, Namespace { fd: namespace.into(), wired }, network)?.into())
+}
+
+/// Gives a sandbox of an earlier host process its network back, and a wired one its calls.
+pub fn reattach(
+    machine: &Machine,
+    id: &str,
+    boot: u32,
+    running: &mut Running,
+    network: Option<&Network>,
+) -> Result<()> {
+    let link = attach(&machine.gateway, id, boot, &running.instance, running.wired, network)?;
+    if running.wired {
+        link.relay_calls(machine.listen_for_calls(id)?)?;
+    }
+    running.link = Some(link);
+    Ok(())
 }
 
 /// A sandbox that has ended gets its network at its next start.
@@ -73,8 +89,7 @@ pub async fn set(host: &Host, id: &str, network: Network) -> Result<Report> {
         match &running.link {
             Some(link) => link.set_network(network).await?,
             None => {
-                running.link =
-                    Some(attach(&host.machine.gateway, id, boot, &running.instance, Some(&network))?);
+                reattach(&host.machine, id, boot, running, Some(&network))?;
                 sandbox.link().inspect(|link| link.grant(sandbox.record.grant.traffic));
             }
         }

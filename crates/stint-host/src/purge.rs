@@ -7,6 +7,7 @@ use std::path::Path;
 use rustix::process::{Pid, PidfdFlags, Signal};
 use stint_wire::host::RUN_DIR;
 
+use crate::boundary::gvisor;
 use crate::cgroup::Cgroup;
 use crate::data_dir::{self, CGROUPS, DataDir, HOST_LOCK, POOL, SERVER_LOCK};
 use crate::error::{Context, HostError, Result, unless_absent};
@@ -74,6 +75,7 @@ fn kill_host(data: &DataDir) -> Option<()> {
 fn remove_files(directory: &Path) -> io::Result<()> {
     remove_matching(&directory.join("images"), stint_image::is_own_file)?;
     remove_matching(&directory.join(stint_gateway::DIRECTORY), stint_gateway::is_own_file)?;
+    gvisor::remove_states(directory)?;
     remove_matching(&directory.join(RUN_DIR), |name| {
         name.ends_with(".sock") || name.starts_with("url") || name.starts_with("server.")
     })?;

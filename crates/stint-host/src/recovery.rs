@@ -12,13 +12,14 @@ use crate::capacity::Size;
 use crate::cgroup::Cgroup;
 use crate::error::{self, Context, Result};
 use crate::host::Host;
-use crate::machine::Running;
+use crate::machine::{Machine, Running};
 use crate::record::Record;
 use crate::{network, watchdog};
 
 /// Adopts live sandboxes and enforces their grants, finishes tear-downs, and clears half-made boots.
 pub async fn recover(host: &Arc<Host>) -> Result<()> {
     let machine = &host.machine;
+    machine.remove_helpers();
     let reported_us = machine.cgroups.load_reported_us();
     let saved = machine.recover_saved()?;
     let mut disks: HashSet<_> = machine.pool.ids()?.into_iter().collect();
@@ -44,16 +45,13 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
             adopt_size(host, &id, record.memory_mib)?;
         }
         let mut sandbox = host.turn_or_new(&id, || record.clone()).await;
-        match instance {
-            Some(instance) => {
-                let boundary = machine.boundary(&record.boundary)?;
-                let meters = cgroup.open_meters()?;
-                let link = network::attach(&machine.gateway, &id, record.boot, &instance, None)
-                    .map_err(|error| error::log(&id, Err(error)))
-                    .ok();
-                watchdog::guard(host, &mut sandbox, Running { boundary, cgroup, meters, instance, link });
+        let running = instance.map(|instance| take_over(machine, &id, &record, cgroup, instance));
+        match running.transpose()? {
+            Some(mut running) if record.has_processes() => {
+                error::log(&id, network::reattach(machine, &id, record.boot, &mut running, None));
+                watchdog::guard(host, &mut sandbox, running);
             }
-            None => host.clean_up(&mut sandbox, None, None),
+            stopping => host.clean_up(&mut sandbox, stopping, None),
         }
     }
     for id in disks {
@@ -65,6 +63,24 @@ pub async fn recover(host: &Arc<Host>) -> Result<()> {
         host.turn(&id).await?.record.condition = Condition::Saved;
     }
     Ok(())
+}
+
+fn take_over(
+    machine: &Machine,
+    id: &str,
+    record: &Record,
+    cgroup: Cgroup,
+    instance: Instance,
+) -> Result<Running> {
+    let boundary = machine.boundary(&record.boundary)?;
+    let wired = cgroup.load_spec().is_ok_and(|spec| boundary.needs(&spec, 0).device.is_some());
+    let running = Running { meters: cgroup.open_meters()?, boundary, cgroup, instance, link: None, wired };
+    error::log(id, running.boundary.adopt(&running.processes(id)));
+    if wired && matches!(record.condition, Condition::Frozen(_)) {
+        // The host may have died while it had thawed the sandbox for a flush or a save.
+        running.boundary.freeze(&running.cgroup)?;
+    }
+    Ok(running)
 }
 
 /// A disk has no record until its first boot has ended.
@@ -80,10 +96,13 @@ fn adopt_size(host: &Host, id: &str, memory_mib: u32) -> Result<()> {
 /// Brings a record up to date with the kernel, and returns the sandbox's first process if it lives.
 /// What happened at an unknown time is taken to have happened at the last report.
 fn reconcile(record: &mut Record, cgroup: &Cgroup, reported_us: u64) -> Result<Option<Instance>> {
+    let find = || Ok(record.pid.map(|pid| find_instance(pid, cgroup)).transpose()?.flatten());
     if !record.has_processes() {
-        return Ok(None);
+        // A guest that was frozen to be stopped has yet to write out its files.
+        let stopping = record.condition == Condition::Ended && cgroup.is_told_to_freeze();
+        return if stopping { find() } else { Ok(None) };
     }
-    let instance = record.pid.map(|pid| find_instance(pid, cgroup)).transpose()?.flatten();
+    let instance = find()?;
     if instance.is_none() {
         record.count_cpu(cgroup.cpu_us()?);
         record.enter(Condition::Ended, reported_us);

@@ -8,6 +8,7 @@ use stint_wire::host::{Condition, Failure, FreezeCause, Grant, Report};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::time::Instant;
 
+use crate::boundary::Processes;
 use crate::error::{self, Result};
 use crate::machine::{Machine, Running};
 use crate::memory::Saving;
@@ -101,7 +102,7 @@ impl Sandbox {
     /// Kills the processes and closes the counters. The caller tears down what is returned.
     pub fn end(&mut self, condition: Condition) -> Result<Option<Running>> {
         if let Some(Live { running, .. }) = &mut self.live {
-            running.boundary.stop(&running.cgroup, &mut running.instance)?;
+            running.boundary.stop(&running.cgroup, &mut running.instance, condition == Condition::Ended)?;
             running.link.as_ref().inspect(|link| link.close());
         }
         self.read_meters();
@@ -114,7 +115,8 @@ impl Sandbox {
 
     /// A record that says frozen is always true: it is saved after a freeze, and before a thaw.
     fn change(&mut self, condition: Condition) -> Result<()> {
-        let Some(Live { running: Running { boundary, cgroup, .. }, deadline, .. }) = &self.live else {
+        let Some(Live { running: Running { boundary, cgroup, instance, .. }, deadline, .. }) = &self.live
+        else {
             return Ok(());
         };
         let (ran, runs) = (self.record.condition == Condition::Running, condition == Condition::Running);
@@ -126,7 +128,8 @@ impl Sandbox {
         record.enter(condition, now.monotonic_us);
         let saved = cgroup.save_record(&record);
         if runs && !ran {
-            saved.and_then(|()| boundary.thaw(cgroup))?;
+            let processes = Processes { id: self.id.clone(), cgroup: cgroup.clone(), pid: instance.pid };
+            saved.and_then(|()| boundary.thaw(&processes))?;
         } else {
             error::log(&self.id, saved);
         }

@@ -22,8 +22,9 @@ use crate::host::Host;
 use crate::machine::Machine;
 use crate::{checks, memory, network, recovery, supervisor, sys, wait, watchdog};
 
-/// Tells the host process where to look for CRIU first.
+/// Tells the host process where to look for helper programs first.
 pub const CACHE_DIR_VARIABLE: &str = "STINT_CACHE_DIR";
+pub const DEFAULT_CACHE_DIR: &str = "/var/cache/stint";
 /// Above the guests, so that the watchdog is on time on a busy machine.
 const WATCHDOG_NICE: i32 = -15;
 /// How long a host process that was just killed may still hold the lock.
@@ -59,7 +60,7 @@ pub fn serve(data_dir: &Path) -> Result<()> {
 }
 
 fn cache_dir() -> PathBuf {
-    std::env::var_os(CACHE_DIR_VARIABLE).map_or_else(|| "/var/cache/stint".into(), PathBuf::from)
+    std::env::var_os(CACHE_DIR_VARIABLE).map_or_else(|| DEFAULT_CACHE_DIR.into(), PathBuf::from)
 }
 
 fn lock(data: &DataDir) -> Result<File> {
@@ -107,6 +108,10 @@ async fn converse(host: Arc<Host>, mut stream: UnixStream, exit: Arc<Notify>) ->
         timeout(REQUEST_TIMEOUT, Frame::receive(&mut stream)).await.map_err(|_| FrameError::Closed)??;
     let reply = match frame.parse() {
         Ok(Request::Hello(settings)) => host.hello(settings).await.map_err(Failure::from),
+        Ok(Request::Offer { boundary, acceleration }) => {
+            let offer = host.on_machine(move |machine| machine.boundary(&boundary)?.offer(acceleration));
+            offer.await.map(Reply::Offer).map_err(Failure::from)
+        }
         Ok(Request::Start { spec, grant }) => {
             host.start(spec, grant).await.map(Reply::Report).map_err(Failure::from)
         }

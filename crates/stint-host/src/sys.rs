@@ -249,6 +249,15 @@ pub fn load_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
         .map(drop)
 }
 
+/// The processor's cycle counter, where there is one that QEMU passes on.
+pub fn cycles() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
 pub fn watch_readable(fd: Arc<OwnedFd>) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
     // SAFETY: the `Arc` keeps the descriptor open, and unchanged, for as long as the result lives.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)

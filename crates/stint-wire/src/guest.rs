@@ -15,6 +15,11 @@ pub const LISTENER_FD: i32 = 3;
 /// If open, a file with a line `oom_kill N` that counts the sandbox's out-of-memory kills.
 pub const OOM_COUNTER_FD: i32 = 4;
 
+/// Where a wired guest finds its own program, which is also its `sudo`.
+pub const PROGRAM_PATH: &str = "/dev/stint/guest";
+/// Under gVisor the guest enforces the memory limit, and the host allows this much more while it reacts.
+pub const GVISOR_OVERSHOOT_BYTES: u64 = 128 << 20;
+
 pub const RETAINED_OUTPUT_BYTES: usize = 1 << 20;
 pub const UPLOAD_CHUNK_BYTES: u64 = 1 << 20;
 pub const MAX_PROCESSES: usize = 1024;
@@ -27,7 +32,17 @@ pub enum Request {
     Hello,
     /// The first call to a guest that was restored from saved memory, perhaps as a copy of another
     /// sandbox. Answered like [`Request::Hello`].
-    Restored { machine_id: String },
+    Restored {
+        machine_id: String,
+        #[serde(default)]
+        fresh: Option<Fresh>,
+    },
+    /// Writes all files to their disks. Answered by [`Reply::Done`].
+    Flush,
+    /// Ends every other process, and then does as [`Request::Flush`].
+    Halt,
+    /// Connects to a port on the guest's loopback. After [`Reply::Done`] the connection carries raw bytes.
+    Connect { port: u16 },
     /// With [`Input::Body`], a body follows. Answered by [`Reply::Started`], and then, with
     /// [`Spawn::attach`], as [`Request::Follow`] from cursor 0.
     Spawn(Spawn),
@@ -52,6 +67,19 @@ pub enum Request {
     Resize { process: String, size: WindowSize },
     /// A file operation with the rights of `user`.
     File { user: User, operation: FileOperation },
+}
+
+/// What a kernel that was saved with its sandbox no longer has of its own.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fresh {
+    pub unix_ns: u64,
+    pub entropy: [u8; 32],
+}
+
+impl std::fmt::Debug for Fresh {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Fresh").field("unix_ns", &self.unix_ns).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

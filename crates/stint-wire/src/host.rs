@@ -25,6 +25,9 @@ pub fn guest_socket(id: &str) -> String {
 pub enum Request {
     /// Applies the settings. Answered by [`Reply::Hello`].
     Hello(Capacity),
+    /// Asks whether a boundary can run here, and how. Answered by [`Reply::Offer`], or refused with
+    /// [`ErrorCode::Unsupported`]. The first call may take as long as a trial boot.
+    Offer { boundary: String, acceleration: Acceleration },
     /// Boots a sandbox, and answers once its guest does. On failure nothing is left running, and a
     /// disk that this call made is removed. Answered by [`Reply::Report`], as are the next five.
     Start { spec: Spec, grant: Grant },
@@ -79,12 +82,39 @@ pub struct Capacity {
     pub gateway: GatewaySettings,
 }
 
+/// What a microVM may run on. KVM is preferred.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acceleration {
+    /// Without this, `/dev/kvm` is never opened.
+    pub kvm: bool,
+    pub emulation: bool,
+}
+
+impl Acceleration {
+    /// KVM unless it is switched off, and emulation only if it is asked for.
+    pub fn from_settings(kvm: Option<bool>, allow_emulation: Option<bool>) -> Self {
+        Self { kvm: kvm.unwrap_or(true), emulation: allow_emulation.unwrap_or(false) }
+    }
+}
+
+/// How a boundary would run here.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// It would be slow, and no security boundary.
+    pub emulated: bool,
+    /// What it would run on, such as a program and its version.
+    pub detail: String,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub id: String,
     /// Counts the sandbox's boots from 1. Boot 1 makes the disk; a later one needs it to exist.
     pub boot: u32,
     pub boundary: String,
+    /// What an [`Offer`] said. The host never chooses emulation by itself.
+    #[serde(default)]
+    pub emulated: bool,
     /// The id of an image in the data directory.
     pub image: String,
     pub vcpu: u32,
@@ -122,6 +152,7 @@ pub enum Reply {
         #[serde(default)]
         cannot_save: Option<String>,
     },
+    Offer(Offer),
     Report(Report),
     Reports(Vec<Report>),
     Items(Vec<storage::Item>),
@@ -200,5 +231,7 @@ pub enum ErrorCode {
     TrafficLimit,
     /// Saved state cannot be used, now or later.
     Corrupt,
+    /// A guest kernel has written the disk or volume, so the host will not mount it.
+    GuestKernelDisk,
     Failed,
 }

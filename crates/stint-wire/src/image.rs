@@ -45,6 +45,9 @@ pub enum Operation {
     Place { how: Placement, to: String, owner: Option<String>, mode: Option<u32> },
     /// Answered by `Content` and a body for [`Placement::Copy`]. Each name of a source may be a pattern.
     Export { sources: Vec<String> },
+    /// Answered by `Content` and a body for [`Placement::Layer`]: what the upper directory of another
+    /// overlay on this sandbox's image changes.
+    ExportLayer { upper: String },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,20 @@
 //! What the server tells a host about a sandbox's network, and what the host tells back.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use serde::{Deserialize, Serialize};
 
 /// The name server for a guest to name.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
+/// Every guest has the same addresses, so that a restored one needs no change.
+pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
+/// A guest with a network stack of its own is *wired*: it shares a link with the gateway.
+pub const WIRE_PREFIX: u8 = 30;
+pub const GATEWAY_MAC: [u8; 6] = [0x02, 0x73, 0x74, 0, 0, 1];
+pub const GUEST_MAC: [u8; 6] = [0x02, 0x73, 0x74, 0, 0, 2];
+/// Where a wired guest takes calls, from [`GATEWAY_ADDRESS`] alone.
+pub const CONTROL_PORT: u16 = 1;
+pub const CONTROL_ADDRESS: SocketAddrV4 = SocketAddrV4::new(GUEST_ADDRESS, CONTROL_PORT);
 /// In every guest: the host's root certificates and the gateway's own, which secrets need. Read-only.
 pub const CA_BUNDLE_PATH: &str = "/dev/stint/ca-bundle.crt";
 /// The variables to set to [`CA_BUNDLE_PATH`] in a sandbox that has secrets.

@@ -5,6 +5,12 @@
 
 use serde::{Deserialize, Serialize};
 
+/// What a host leaves free of a filesystem of this size, for the server's state and for writes between two
+/// measurements. Within it, every sandbox that writes is frozen.
+pub fn reserve_bytes(filesystem_bytes: u64) -> u64 {
+    (filesystem_bytes / 20).clamp(512 << 20, 4 << 30)
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -26,6 +32,9 @@ pub enum Request {
         snapshot: String,
         image: String,
         max_mib: u32,
+        /// How to run the microVM that reads the disk, if a guest kernel wrote it.
+        #[serde(default)]
+        emulated: bool,
     },
     /// Sandboxes made from a snapshot, and copies of a volume, are unharmed. Answered with no items.
     Remove {
@@ -61,6 +70,7 @@ pub struct Item {
 /// A volume in a sandbox.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
+    /// For a `copy`, the host's own boots may also name a snapshot.
     pub volume: String,
     /// Resolved inside the sandbox.
     pub path: String,

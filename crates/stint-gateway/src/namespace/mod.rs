@@ -2,6 +2,7 @@
 
 pub mod routes;
 mod steering;
+pub mod wire;
 
 use std::fs::File;
 use std::io;
@@ -17,12 +18,17 @@ use stint_wire::network::GATEWAY_ADDRESS;
 
 use crate::error::{Context, GatewayError, Result};
 
-/// Without an address outside 127.0.0.0/8, `getaddrinfo` takes IPv4 to be absent.
-const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
 pub const DNS_PORT: u16 = 53;
 /// One that the guest will not want. Steering delivers every port to it.
 const LISTENER_PORT: u16 = 1;
 const BACKLOG: i32 = 1024;
+
+/// A sandbox's network namespace.
+pub struct Namespace {
+    pub fd: OwnedFd,
+    /// The guest is beyond the device of a [`wire::WiredNamespace`]. Otherwise its sockets are in here.
+    pub wired: bool,
+}
 
 pub struct Foothold {
     pub listener: TcpListener,
@@ -43,31 +49,35 @@ impl Namespaces {
     }
 
     /// May be repeated once an earlier foothold has been dropped.
-    pub fn settle(&self, namespace: BorrowedFd) -> Result<Foothold> {
+    pub fn settle(&self, Namespace { fd, wired }: &Namespace) -> Result<Foothold> {
+        let namespace = fd.as_fd();
         let inode = |fd| rustix::fs::fstat(fd).map(|stat| stat.st_ino).to("identify a network namespace");
         if inode(namespace)? == inode(self.home.as_fd())? {
             return Err(GatewayError::Invalid("the sandbox has no network namespace of its own".to_owned()));
         }
         let sockets = || Ok((routes::socket()?, socket(SocketType::STREAM)?, socket(SocketType::DGRAM)?));
-        let (netlink, listener, dns) = self.inside(namespace, sockets).to("enter the sandbox's network")?;
-        routes::make_everything_local(&netlink).to("route the sandbox's traffic")?;
+        let (netlink, listener, dns) = inside(namespace, sockets).to("enter the sandbox's network")?;
+        if !wired {
+            routes::make_everything_local(&netlink).to("route the sandbox's traffic")?;
+        }
         listen(&listener).to("listen in the sandbox")?;
         listen_for_dns(&dns).to("listen for the sandbox's look-ups")?;
         let steering = self.steering.attach(namespace, listener.as_fd()).to("steer the sandbox's traffic")?;
         Ok(Foothold { listener: listener.into(), dns: dns.into(), steering })
     }
+}
 
-    /// A socket stays in the namespace in which it was made.
-    pub fn inside<T>(&self, namespace: BorrowedFd, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))?;
-        let made = make();
-        if let Err(error) = move_into_link_name_space(self.home.as_fd(), Some(LinkNameSpaceType::Network)) {
-            // This thread would open other sandboxes' connections inside this one.
-            tracing::error!(%error, "cannot leave a sandbox's network namespace");
-            std::process::abort();
-        }
-        made
+/// Runs `make` in another network namespace. A socket stays in the one in which it was made.
+pub fn inside<T>(namespace: BorrowedFd, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let home = File::open("/proc/thread-self/ns/net")?;
+    move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))?;
+    let made = make();
+    if let Err(error) = move_into_link_name_space(home.as_fd(), Some(LinkNameSpaceType::Network)) {
+        // This thread would open other sandboxes' connections inside this one.
+        tracing::error!(%error, "cannot leave a sandbox's network namespace");
+        std::process::abort();
     }
+    made
 }
 
 /// Shares its port, so that the guest's own servers can bind it too.

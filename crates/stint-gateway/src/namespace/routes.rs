@@ -7,17 +7,16 @@ use std::os::fd::OwnedFd;
 use libc::{RT_SCOPE_HOST, RT_TABLE_LOCAL, RTN_LOCAL, RTPROT_STATIC};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use stint_wire::network::GUEST_ADDRESS;
 
-use super::GUEST_ADDRESS;
-
-const IPV4: u8 = 2;
+pub(super) const IPV4: u8 = 2;
 const IPV6: u8 = 10;
 const ICMP: u8 = 1;
-const LOOPBACK_INDEX: [u8; 4] = 1_u32.to_ne_bytes();
+pub(super) const LOOPBACK_INDEX: [u8; 4] = 1_u32.to_ne_bytes();
 const HEADER_BYTES: usize = 16;
 /// `NLM_F_REQUEST`, and with it `NLM_F_CREATE` and `NLM_F_EXCL`. Only failures are answered.
-const ASK: u16 = 0x001;
-const CREATE: u16 = 0x601;
+pub(super) const ASK: u16 = 0x001;
+pub(super) const CREATE: u16 = 0x601;
 const RULE_DESTINATION: u16 = 1;
 const RULE_PRIORITY: u16 = 6;
 const RULE_PROTOCOL: u16 = 22;
@@ -36,6 +35,7 @@ pub fn add_here() -> io::Result<()> {
 
 /// Makes the namespace take every IPv4 address for its own. What is already in place is left.
 pub fn make_everything_local(netlink: &OwnedFd) -> io::Result<()> {
+    // Without an address outside 127.0.0.0/8, `getaddrinfo` takes IPv4 to be absent.
     let guest = GUEST_ADDRESS.octets();
     let address = [[IPV4, 32, 0, 0], LOOPBACK_INDEX].concat();
     let everything = [IPV4, 0, 0, 0, RT_TABLE_LOCAL, RTPROT_STATIC, RT_SCOPE_HOST, RTN_LOCAL, 0, 0, 0, 0];
@@ -60,13 +60,18 @@ pub fn make_everything_local(netlink: &OwnedFd) -> io::Result<()> {
             &[(libc::RTA_OIF, &LOOPBACK_INDEX), (libc::RTA_PREFSRC, &guest)],
         ),
     ];
+    // A kernel without policy routing refuses the rules.
+    send(netlink, &messages, &[Errno::EXIST, Errno::NOENT, Errno::OPNOTSUPP])
+}
+
+/// Fails if any of the messages does, other than in a `harmless` way.
+pub(super) fn send(netlink: &OwnedFd, messages: &[Vec<u8>], harmless: &[Errno]) -> io::Result<()> {
     rustix::net::send(netlink, &messages.concat(), SendFlags::empty())?;
     loop {
         match receive(netlink) {
             Err(Errno::AGAIN) => return Ok(()),
-            // A kernel without policy routing refuses the rules.
-            Ok(_) | Err(Errno::EXIST | Errno::NOENT | Errno::OPNOTSUPP) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) if !harmless.contains(&error) => return Err(error.into()),
+            _ => {}
         }
     }
 }
@@ -101,18 +106,25 @@ fn receive(netlink: &OwnedFd) -> Result<[u8; 8], Errno> {
     Ok([a, b, c, d, e, f, g, h])
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "every message here is under 100 bytes")]
-fn message(kind: u16, flags: u16, body: &[u8], attributes: &[(u16, &[u8])]) -> Vec<u8> {
+#[expect(clippy::cast_possible_truncation, reason = "every message here is under 200 bytes")]
+pub(super) fn message(kind: u16, flags: u16, body: &[u8], settings: &[(u16, &[u8])]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(64);
     bytes.extend_from_slice([[0; 2], [0; 2], kind.to_ne_bytes(), flags.to_ne_bytes()].as_flattened());
     bytes.resize(HEADER_BYTES, 0);
     bytes.extend_from_slice(body);
-    for (name, value) in attributes {
+    bytes.extend(attributes(settings));
+    let length = bytes.len() as u32;
+    bytes[..4].copy_from_slice(&length.to_ne_bytes());
+    bytes
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "every message here is under 200 bytes")]
+pub(super) fn attributes(settings: &[(u16, &[u8])]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for (name, value) in settings {
         bytes.extend_from_slice([(4 + value.len() as u16).to_ne_bytes(), name.to_ne_bytes()].as_flattened());
         bytes.extend_from_slice(value);
         bytes.resize(bytes.len().next_multiple_of(4), 0);
     }
-    let length = bytes.len() as u32;
-    bytes[..4].copy_from_slice(&length.to_ne_bytes());
     bytes
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
+use stint_wire::network::GUEST_ADDRESS;
 
-use super::{DNS_PORT, GUEST_ADDRESS};
+use super::DNS_PORT;
 use crate::sys::{self, Instruction};
 
 const MOST_SANDBOXES: u32 = 16_384;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{RData, RecordType};
 use nix::sched::{CloneFlags, setns, unshare};
-use stint_gateway::{Gateway, Link};
+use stint_gateway::{Gateway, Link, Namespace};
 use stint_wire::network::{GatewaySettings, Network, Rules, TrafficGrant};
 use tokio::runtime::Runtime;
 
@@ -60,7 +60,7 @@ impl World {
 
     pub fn sandbox(&self, id: &'static str, network: &Network) -> Guest {
         let namespace = thread::spawn(enter_new_namespace).join().unwrap();
-        let link = self.gateway.attach(id, 1, namespace.try_clone().unwrap().into(), Some(network)).unwrap();
+        let link = self.gateway.attach(id, 1, plain(&namespace), Some(network)).unwrap();
         link.grant(PLENTY);
         Guest { id, link, namespace }
     }
@@ -69,8 +69,7 @@ impl World {
     pub fn restart(&mut self, guest: &mut Guest) {
         guest.link.detach();
         self.gateway = open(&self.directory, &self.runtime, &self.alerts);
-        guest.link =
-            self.gateway.attach(guest.id, 1, guest.namespace.try_clone().unwrap().into(), None).unwrap();
+        guest.link = self.gateway.attach(guest.id, 1, plain(&guest.namespace), None).unwrap();
         guest.link.grant(PLENTY);
     }
 
@@ -84,6 +83,10 @@ fn open(directory: &tempfile::TempDir, runtime: &Runtime, alerts: &Arc<AtomicUsi
     let alerts = alerts.clone();
     Gateway::open(directory.path(), runtime.handle().clone(), move |_| _ = alerts.fetch_add(1, SeqCst))
         .unwrap()
+}
+
+fn plain(namespace: &File) -> Namespace {
+    Namespace { fd: namespace.try_clone().unwrap().into(), wired: false }
 }
 
 fn enter_new_namespace() -> File {

@@ -80,6 +80,10 @@ fn perform(
             channel.reply(&Reply::Content { size: None, sha256: None })?;
             return channel.send_body(|body| image::export(&sources, body)).map(|()| None);
         }
+        Image(Operation::ExportLayer { upper }) => {
+            channel.reply(&Reply::Content { size: None, sha256: None })?;
+            return channel.send_body(|body| image::export_layer(&upper, body)).map(|()| None);
+        }
         Image(Operation::Place { how, to, owner, mode }) => {
             absolute(&to)?;
             image::place(channel.body(), how, &to, owner.as_deref(), mode)?;

@@ -1,11 +1,13 @@
 //! The guest's part in images: the defaults that one carries, and the file operations of a build.
 
 mod export;
+mod layer;
 mod place;
 
 use std::io;
 
 pub use export::export;
+pub use layer::export_layer;
 pub use place::place;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};

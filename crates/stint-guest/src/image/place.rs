@@ -21,7 +21,7 @@ use crate::failure::{Context, Outcome};
 
 /// Mounted by the host, and no part of an image.
 pub(super) const MOUNTS: [&str; 3] = ["/dev", "/proc", "/sys"];
-const WHITEOUT: &[u8] = b".wh.";
+pub(super) const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 /// A sandbox has this many user and group ids.
 const IDS: u32 = 1 << 16;

@@ -121,12 +121,18 @@ fn open_pipes(input: Input) -> io::Result<(Streams, [OwnedFd; 3])> {
     ))
 }
 
-fn open_terminal(size: WindowSize) -> io::Result<(Streams, [OwnedFd; 3])> {
+/// The master, which does not block, and the slave.
+pub fn open_pty() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let master = rustix::fs::open(c"/dev/ptmx", flags, Mode::empty())?;
     rustix::pty::unlockpt(&master)?;
     let slave = rustix::fs::open(rustix::pty::ptsname(&master, Vec::new())?, flags, Mode::empty())?;
     ioctl_fionbio(&slave, false)?;
+    Ok((master, slave))
+}
+
+fn open_terminal(size: WindowSize) -> io::Result<(Streams, [OwnedFd; 3])> {
+    let (master, slave) = open_pty()?;
     resize(&master, size)?;
     let mut modes = termios::tcgetattr(&slave)?;
     modes.input_modes |= InputModes::IUTF8;

@@ -3,12 +3,14 @@
 mod capture;
 mod input;
 mod launch;
+pub mod lineage;
 mod output;
 mod reader;
 mod record;
 mod sweep;
 mod table;
 
+pub use launch::open_pty;
 pub use reader::Interest;
 pub use table::Table;
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use super::lineage;
 use crate::accounts::read_config;
 
 const PASS_INTERVAL: Duration = Duration::from_millis(2);
@@ -72,9 +73,17 @@ struct Task {
 
 fn scan() -> impl Iterator<Item = Task> {
     std::fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
-        let pid: u32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
-        parse_stat(&read_config(&format!("/proc/{pid}/stat")))
+        let task = read_task(entry.ok()?.file_name().to_str()?.parse().ok()?)?;
+        Some(Task { parent: lineage::foster_parent(task.pid).unwrap_or(task.parent), ..task })
     })
+}
+
+pub fn parent_of(pid: i32) -> Option<i32> {
+    read_task(pid).map(|task| task.parent)
+}
+
+fn read_task(pid: i32) -> Option<Task> {
+    parse_stat(&read_config(&format!("/proc/{pid}/stat")))
 }
 
 fn parse_stat(stat: &str) -> Option<Task> {

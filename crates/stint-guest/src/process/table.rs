@@ -215,7 +215,7 @@ impl Table {
     }
 
     fn oom_kills(&self) -> u32 {
-        let mut buffer = [0; 512];
+        let mut buffer = [0; 4096];
         let length =
             self.oom_counter.as_ref().and_then(|file| file.read_at(&mut buffer, 0).ok()).unwrap_or(0);
         let text = String::from_utf8_lossy(&buffer[..length]);

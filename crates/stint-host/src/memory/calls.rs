@@ -51,6 +51,10 @@ impl Sandbox {
             else {
                 break;
             };
+            if live.running.wired {
+                // The host's tasks are the boundary's own, and say nothing of the guest's.
+                break;
+            }
             let cgroup = live.running.cgroup.clone();
             let obstacle = wait::blocking(move || {
                 wait::until("every task to freeze", SETTLING_TIMEOUT, || {
@@ -105,7 +109,7 @@ impl Host {
             return Err(HostError::Failed("only a frozen sandbox can be saved".to_owned()));
         };
         let (id, subject, slot) =
-            (sandbox.id.clone(), Subject::of(&live.running), Turn::mutex(&sandbox).clone());
+            (sandbox.id.clone(), Subject::of(&sandbox.id, &live.running), Turn::mutex(&sandbox).clone());
         let saving = Arc::new(Saving::default());
         let _whole = saving.whole.clone().lock_owned().await;
         sandbox.read_meters();
@@ -137,13 +141,13 @@ impl Host {
         let _permit = self.dumps.acquire().await;
         self.on_machine(move |machine| {
             // Most of the waiting for the disk is done here, where a wake need not wait too.
-            saving.is_wanted().and_then(|()| subject.flush())?;
+            saving.is_wanted().and_then(|()| subject.flush_ahead())?;
             let dumping = saving.dumping.blocking_lock();
             saving.is_wanted()?;
             let draft = machine.pool.drafts.directory()?;
-            let spec = machine.dump(&id, &subject, draft.path(), &|| saving.is_wanted())?;
+            let label = machine.dump(&id, &subject, draft.path(), &|| saving.is_wanted())?;
             drop(dumping);
-            seal(&draft.path().join(MEMORY), spec)?;
+            seal(&draft.path().join(MEMORY), label)?;
             machine.pool.saved.flush().map(|()| draft)
         })
         .await

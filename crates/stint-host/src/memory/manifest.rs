@@ -23,6 +23,8 @@ struct Manifest {
     version: u32,
     /// Without its network, whose secrets stay off the disk.
     spec: Spec,
+    #[serde(default)]
+    saver: String,
     files: BTreeMap<String, Checksum>,
 }
 
@@ -32,8 +34,14 @@ struct Checksum {
     crc32: u32,
 }
 
+/// What was saved, and by which program.
+pub struct Label {
+    pub spec: Spec,
+    pub saver: String,
+}
+
 /// Lists and checksums what a boundary has saved in `directory`. The caller makes it durable.
-pub fn seal(directory: &Path, spec: Spec) -> Result<()> {
+pub fn seal(directory: &Path, Label { spec, saver }: Label) -> Result<()> {
     let write = || -> io::Result<()> {
         let mut files = BTreeMap::new();
         for entry in fs::read_dir(directory)? {
@@ -42,7 +50,7 @@ pub fn seal(directory: &Path, spec: Spec) -> Result<()> {
             // A sandbox's processes read their own images while they are being restored.
             fs::set_permissions(entry.path(), Permissions::from_mode(0o644))?;
         }
-        let json = serde_json::to_string(&Manifest { version: VERSION, spec, files })?;
+        let json = serde_json::to_string(&Manifest { version: VERSION, spec, saver, files })?;
         fs::write(directory.join(MANIFEST), format!("{:08x}\n{json}", crc32fast::hash(json.as_bytes())))
     };
     write().to("finish saving the memory")
@@ -82,6 +90,18 @@ impl Memory {
     /// Of the sandbox that was saved.
     pub fn spec(&self) -> &Spec {
         &self.manifest.spec
+    }
+
+    /// The memory is kept, since installing the right program makes it usable again.
+    pub fn require_saver(&self, installed: &str) -> Result<()> {
+        let saver = &self.manifest.saver;
+        if saver == installed {
+            return Ok(());
+        }
+        Err(HostError::Unsupported(format!(
+            "the memory was saved by {saver}, and this host has {installed}; install the former, or stop the \
+             sandbox and start it from its files"
+        )))
     }
 
     pub fn page_bytes(&self) -> u64 {

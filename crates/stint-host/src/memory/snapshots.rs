@@ -9,6 +9,7 @@ use std::time::Duration;
 use stint_wire::host::{Condition, Spec};
 use tokio::time::{Instant, sleep};
 
+use super::manifest::Label;
 use super::steps::{Origin, Subject};
 use super::store::MEMORY;
 use super::{Memory, manifest, share};
@@ -25,11 +26,11 @@ const MOST_CANDIDATES: usize = 64;
 const RETRY_SHARING: Duration = Duration::from_secs(60);
 
 /// What is left to do to a snapshot's memory, once its sandbox may run again.
-pub struct Unsealed(Option<Spec>);
+pub struct Unsealed(Option<Label>);
 
 impl Unsealed {
     pub fn seal(self, draft: &Path) -> Result<()> {
-        self.0.map_or(Ok(()), |spec| manifest::seal(&draft.join(MEMORY), spec))?;
+        self.0.map_or(Ok(()), |label| manifest::seal(&draft.join(MEMORY), label))?;
         File::create(draft.join(SHARING_PENDING)).map(drop).to("write the snapshot")
     }
 }
@@ -47,13 +48,13 @@ impl Host {
             };
             return self.on_machine(clone).await.map(|()| Unsealed(None));
         }
-        let subject = sandbox.live.as_ref().map(|live| Subject::of(&live.running));
+        let subject = sandbox.live.as_ref().map(|live| Subject::of(&id, &live.running));
         let subject = subject
             .ok_or_else(|| HostError::Failed("a sandbox that has stopped has no memory".to_owned()))?;
         sandbox.read_meters();
         let dumped = self.on_machine(move |machine| machine.dump(&id, &subject, &draft, &|| Ok(()))).await;
         sandbox.forgive_cpu();
-        dumped.map(|spec| Unsealed(Some(spec)))
+        dumped.map(|label| Unsealed(Some(label)))
     }
 }
 

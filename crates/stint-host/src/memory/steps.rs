@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use stint_wire::host::{Condition, Spec};
+use stint_wire::host::Condition;
 
+use super::manifest::Label;
 use super::store::{self, MEMORY};
 use super::tasks::Obstacle;
 use super::{Memory, share};
-use crate::boundary::{Boundary, Capture, Fate};
-use crate::cgroup::Cgroup;
+use crate::boundary::{Boundary, Capture, Fate, Processes};
 use crate::disk::MIB;
 use crate::error::{Context, HostError, Result};
 use crate::machine::{Machine, Running};
@@ -29,17 +29,23 @@ const LARGEST_EXCESS: u64 = 1024 * MIB;
 /// A frozen sandbox, as a dump needs it.
 pub struct Subject {
     boundary: Arc<dyn Boundary>,
-    cgroup: Cgroup,
-    pid: i32,
+    processes: Processes,
+    wired: bool,
 }
 
 impl Subject {
-    pub fn of(running: &Running) -> Self {
-        Self { boundary: running.boundary.clone(), cgroup: running.cgroup.clone(), pid: running.instance.pid }
+    pub fn of(id: &str, running: &Running) -> Self {
+        Self { boundary: running.boundary.clone(), processes: running.processes(id), wired: running.wired }
     }
 
+    /// For a frozen sandbox, which nothing else may freeze or thaw meanwhile.
     pub fn flush(&self) -> Result<()> {
-        self.boundary.flush(self.pid)
+        self.boundary.flush(&self.processes)
+    }
+
+    /// For a sandbox in any state. It does what it can.
+    pub fn flush_ahead(&self) -> Result<()> {
+        self.boundary.flush_ahead(&self.processes)
     }
 }
 
@@ -52,21 +58,21 @@ pub struct Origin {
 
 impl Machine {
     /// Fills a draft with the memory and the disk of one instant. The memory is then to be sealed with the
-    /// spec that is returned.
+    /// label that is returned.
     pub(super) fn dump(
         &self,
         id: &str,
         subject: &Subject,
         draft: &Path,
         is_wanted: &dyn Fn() -> Result<()>,
-    ) -> Result<Spec> {
+    ) -> Result<Label> {
         let directory = &draft.join(MEMORY);
-        let Subject { boundary, cgroup, pid } = subject;
+        let Subject { boundary, processes: Processes { cgroup, pid, .. }, wired } = subject;
         let spec = cgroup.load_spec()?;
         if !spec.volumes.is_empty() {
             return Err(HostError::Failed("the memory of a sandbox with volumes cannot be saved".to_owned()));
         }
-        if let Some(obstacle) = Obstacle::find(cgroup)? {
+        if !wired && let Some(obstacle) = Obstacle::find(cgroup)? {
             return Err(HostError::Failed(obstacle.explain()));
         }
         let room = || self.admission.measure_disk_room(&self.cgroups, &self.pool);
@@ -95,10 +101,19 @@ impl Machine {
             }
             if written > room_at_first || room()? == 0 { Err(no_room()) } else { Ok(()) }
         };
-        let while_still = &mut || self.clone_disk(id, None, draft);
+        let while_still = &mut || self.clone_disk(id, draft);
         let lock = self.pool.drafts.lock();
-        boundary.save(Capture { cgroup, pid: *pid, directory, lock, while_still, patrol: &mut patrol })?;
-        Ok(spec)
+        let saver = boundary.saver()?;
+        let saved = boundary.save(Capture {
+            id,
+            cgroup,
+            pid: *pid,
+            directory,
+            lock,
+            while_still,
+            patrol: &mut patrol,
+        });
+        saved.and(boundary.freeze(cgroup)).map(|()| Label { spec, saver })
     }
 
     /// From here on, a host that finds the sandbox without processes takes it as saved.
@@ -142,8 +157,7 @@ impl Machine {
             if instance.transpose()?.flatten().is_some() || !self.pool.path(&id).exists() {
                 self.pool.saved.remove(&id)?;
             } else {
-                cgroup.remove()?;
-                self.remove_socket(&id)?;
+                self.remove_processes(&id)?;
                 saved.push(id);
             }
         }

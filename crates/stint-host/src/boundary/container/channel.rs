@@ -11,7 +11,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::machine::BOOT_TIMEOUT;
+use crate::boundary::BOOT_TIMEOUT;
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(32));
 const PACKET_BYTES: usize = 1024;

@@ -20,7 +20,6 @@ use super::{IDS_PER_SANDBOX, namespaces, root, volumes};
 use crate::error::{Context, Result};
 use crate::sys::{self, SingleThreaded};
 
-const HOSTNAME: &[u8] = b"runtime-guest";
 /// Keeps the guest answering while the sandbox's own processes fight for its CPU time.
 pub const GUEST_NICE: i32 = -10;
 
@@ -55,7 +54,7 @@ pub fn become_guest(
     let users = namespaces::enter(process, proc.as_fd(), order.first_id).to("make namespaces")?;
     let users = users.as_fd();
     rustix::process::setsid().to("start a session")?;
-    rustix::system::sethostname(HOSTNAME).to("set the host name")?;
+    rustix::system::sethostname(stint_wire::root::HOSTNAME.as_bytes()).to("set the host name")?;
 
     let (volume_count, disk) = channel::receive(parts.host).to("receive the disk")?;
     let disk = disk.first().ok_or(io::ErrorKind::InvalidData).to("receive the disk")?;

@@ -14,6 +14,7 @@ use rustix::thread::CapabilitiesSecureBits;
 use super::channel::{self, Answer, Order, Parts};
 use super::criu::jail;
 use super::{init, root, seccomp};
+use crate::boundary::{gvisor, microvm};
 use crate::error::{Context, HostError, Result};
 use crate::sys::SingleThreaded;
 
@@ -52,7 +53,7 @@ impl Launcher {
     }
 }
 
-pub(super) fn command() -> Command {
+pub fn command() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("stint").arg(COMMAND).env_clear();
     command
@@ -69,6 +70,12 @@ pub fn run() -> Result<()> {
     let process = SingleThreaded::check().to("start the launcher")?;
     if std::env::var_os(jail::VARIABLE).is_some() {
         return jail::run(&process);
+    }
+    if std::env::var_os(gvisor::jail::VARIABLE).is_some() {
+        return gvisor::jail::run(&process);
+    }
+    if let Some(job) = std::env::var_os(microvm::jail::VARIABLE) {
+        return microvm::jail::run(&process, &job);
     }
     prepare_inheritance(&process).to("prepare the launcher")?;
     root::enter_staging(&[])?;
@@ -96,7 +103,7 @@ pub fn run() -> Result<()> {
 }
 
 /// Sets what every sandbox inherits.
-fn prepare_inheritance(process: &SingleThreaded) -> io::Result<()> {
+pub fn prepare_inheritance(process: &SingleThreaded) -> io::Result<()> {
     process.reset_signals();
     rustix::thread::set_name(c"stint-launcher")?;
     rustix::process::umask(Mode::empty());

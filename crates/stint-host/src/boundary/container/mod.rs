@@ -3,20 +3,19 @@
 //! This file runs in the host process. It hands descriptors to a [`launcher`], whose child builds the
 //! sandbox ([`init`], [`root`]) and becomes the guest.
 
-mod channel;
+pub(super) mod channel;
 mod criu;
 mod init;
 pub mod launcher;
-mod namespaces;
-mod root;
+pub(super) mod namespaces;
+pub(super) mod root;
 mod seccomp;
 mod syscalls;
-mod volumes;
+pub(super) mod volumes;
 
-use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -25,30 +24,28 @@ use channel::Order;
 use launcher::Launcher;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
-use rustix::mount::{MountAttrFlags, OpenTreeFlags};
+use rustix::mount::MountAttrFlags;
+use stint_wire::host::Spec;
 
-use super::{Boundary, Capture, Fate, Instance, Plan, machine_id};
+use super::images::Images;
+use super::{Boundary, Capture, GUEST, Instance, Plan, Processes, machine_id};
 use crate::cgroup::Cgroup;
 use crate::data_dir::{DataDir, path_of};
-use crate::disk::loop_device::{Access, LoopDevice};
-use crate::disk::{Filesystem, MIB, mount};
+use crate::disk::{Disk, Filesystem, MIB, mount};
 use crate::error::{Context, HostError, Result};
+use crate::storage::Volume;
 
 pub const NAME: &str = "container";
-
-const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stint-guest"));
 
 /// Host ids for sandboxes lie between these: above subordinate ranges, and below 2^31.
 const FIRST_HOST_ID: u32 = 0x6000_0000;
 const END_OF_HOST_IDS: u32 = 0x7FFE_0000;
-const IDS_PER_SANDBOX: u32 = 1 << 16;
+pub const IDS_PER_SANDBOX: u32 = 1 << 16;
 
 pub struct Container {
-    data: Arc<DataDir>,
     guest: File,
     criu: criu::Finder,
-    /// Each image's device, and a mount that keeps its page cache between sandboxes.
-    images: Mutex<HashMap<String, (String, OwnedFd)>>,
+    images: Images,
     idle_launchers: Mutex<Vec<Launcher>>,
 }
 
@@ -56,44 +53,10 @@ impl Container {
     pub fn new(data: Arc<DataDir>, cache_dir: &Path) -> Result<Self> {
         let guest = guest_program(GUEST).to("prepare the guest program")?;
         let idle_launchers = Mutex::new(vec![Launcher::spawn()?]);
-        let container = Self {
-            data,
-            guest,
-            criu: criu::Finder::new(cache_dir),
-            images: Mutex::default(),
-            idle_launchers,
-        };
+        let (base, images) = (stint_image::find_base(&data.path), Images::new(data));
         // Spares the first boot the wait. If it fails, that boot says why.
-        let _ = stint_image::find_base(&container.data.path).map(|id| container.mount_image(&id));
-        Ok(container)
-    }
-
-    /// A new mount of the image. All mounts of one device share a filesystem and its page cache.
-    fn mount_image(&self, id: &str) -> Result<OwnedFd> {
-        let mount = |device: &str| {
-            mount::detached("ext4", &format!("source={device},ro"), MountAttrFlags::MOUNT_ATTR_RDONLY)
-                .to("mount the image")
-        };
-        let mut images = self.images.lock();
-        if !images.contains_key(id) {
-            let path = stint_image::path(&self.data.path, id).filter(|path| path.is_file());
-            let path =
-                path.ok_or_else(|| HostError::Failed(format!("the data directory has no image {id:?}")))?;
-            let device = match LoopDevice::find(&path, &self.data.name)? {
-                Some(device) => device,
-                None => LoopDevice::attach(
-                    &File::open(&path).to_path("open", &path)?,
-                    Access::ReadOnly,
-                    &self.data.name,
-                )?,
-            };
-            images.insert(id.to_owned(), (device.path(), mount(&device.path())?));
-        }
-        let (device, kept) = &images[id];
-        // Mounting searches all ext4 filesystems. Cloning does not, but needs Linux 6.15.
-        let clone =
-            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
-        rustix::mount::open_tree(kept, "", clone).or_else(|_| mount(device))
+        let _ = base.map(|id| images.mount(&id));
+        Ok(Self { guest, criu: criu::Finder::new(cache_dir), images, idle_launchers })
     }
 
     fn launcher(&self) -> Result<Launcher> {
@@ -107,13 +70,12 @@ impl Boundary for Container {
         NAME
     }
 
-    fn start(&self, Plan { spec, cgroup, disk, volumes, listener, memory }: Plan) -> Result<Instance> {
-        let order = Order {
-            first_id: first_host_id(disk.device.number)?,
-            machine_id: machine_id(&spec.id),
-            shared_memory_bytes: u64::from(spec.memory_mib) * MIB / 2,
-        };
-        let image = self.mount_image(&spec.image)?;
+    fn start(&self, Plan { spec, cgroup, disk, volumes, channel, memory, .. }: Plan) -> Result<Instance> {
+        let listener = channel.socket()?;
+        let disk = disk.attach()?;
+        let volumes = volumes.into_iter().map(Volume::mount).collect::<Result<Vec<_>>>()?;
+        let order = Order::new(spec, &disk)?;
+        let image = self.images.mount(&spec.image)?;
         let (child, childs_end) = channel::pair().to("make a socket pair")?;
         let (unified, oom_counter) = (cgroup.open_unified()?, cgroup.open_oom_counter()?);
         let entrances = cgroup.open_v1_entrances()?;
@@ -165,20 +127,12 @@ impl Boundary for Container {
         self.criu.find()?.save(capture)
     }
 
-    fn flush(&self, pid: i32) -> Result<()> {
+    fn flush(&self, Processes { pid, .. }: &Processes) -> Result<()> {
         let root = File::open(format!("/proc/{pid}/root"));
         root.and_then(|root| Ok(rustix::fs::syncfs(root)?)).to("flush the sandbox's files")
     }
 
-    fn freeze(&self, cgroup: &Cgroup) -> Result<()> {
-        cgroup.set_frozen(true)
-    }
-
-    fn thaw(&self, cgroup: &Cgroup) -> Result<()> {
-        cgroup.set_frozen(false)
-    }
-
-    fn stop(&self, cgroup: &Cgroup, instance: &mut Instance) -> Result<()> {
+    fn stop(&self, cgroup: &Cgroup, instance: &mut Instance, _keeps_files: bool) -> Result<()> {
         // Otherwise the last process to die would unmount the overlay, and so flush a disk that may be unwanted.
         let root = format!("/proc/{}/root", instance.pid);
         instance.held = rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
@@ -186,16 +140,17 @@ impl Boundary for Container {
     }
 
     fn forget_image(&self, id: &str) {
-        let mount = self.images.lock().remove(id);
-        drop(mount);
+        self.images.forget(id);
     }
+}
 
-    fn release(&self, instance: Instance, fate: Fate) {
-        if let (Fate::Discard, Some(filesystem)) = (fate, &instance.filesystem)
-            && let Err(error) = filesystem.skip_flush()
-        {
-            tracing::debug!(%error, "a discarded disk is flushed after all");
-        }
+impl Order {
+    pub fn new(spec: &Spec, disk: &Disk) -> Result<Self> {
+        Ok(Self {
+            first_id: first_host_id(disk.device.number)?,
+            machine_id: machine_id(&spec.id),
+            shared_memory_bytes: u64::from(spec.memory_mib) * MIB / 2,
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::mount::{
     MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
+use stint_wire::root::{DESCRIPTOR_LINKS, OVERLAY_OPTIONS, TTY_GROUP};
 
 use super::channel::Order;
 use crate::disk::mount::{self, detached};
@@ -21,19 +22,9 @@ const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 const NO_PROGRAMS: MountAttrFlags = NO_SETUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 
-const OVERLAY: &str = "source=overlay,lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,\
-                       redirect_dir=on,index=off,metacopy=off,xino=auto";
-const TTY_GROUP: u32 = 5;
 const DEVICES: [(&str, u32, u32); 6] =
     [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
-const DEVICE_LINKS: [(&str, &str); 6] = [
-    ("stint", "/sys/stint"),
-    ("fd", "/proc/self/fd"),
-    ("stdin", "/proc/self/fd/0"),
-    ("stdout", "/proc/self/fd/1"),
-    ("stderr", "/proc/self/fd/2"),
-    ("ptmx", "pts/ptmx"),
-];
+const DEVICE_LINKS: [(&str, &str); 2] = [("stint", "/sys/stint"), ("ptmx", "pts/ptmx")];
 
 /// These tell of the host or of neighbours. The rest of `/proc` that matters only real root may open.
 const MASKED_DIRECTORIES: [&str; 6] = ["acpi", "asound", "bus", "fs", "irq", "scsi"];
@@ -50,7 +41,7 @@ const MASKED_FILES: [&str; 10] = [
     "timer_list",
 ];
 /// All sandboxes share one read-only copy, to which `/dev/stint` leads.
-const SHARED_BUNDLE: &str = "/sys/stint/ca-bundle.crt";
+pub const SHARED_BUNDLE: &str = "/sys/stint/ca-bundle.crt";
 const EMPTY_DIRECTORY: &str = "/sys/firmware";
 
 /// Moves the launcher into a mount namespace that holds one read-only tmpfs: mount points, and the
@@ -137,7 +128,8 @@ pub fn mount_overlay(
     }
     // The overlay acts on its layers with the ids of whoever mounted it, and they must be mapped there.
     sys::set_filesystem_ids(order.first_id);
-    let overlay = detached("overlay", OVERLAY, NO_DEVICES).to("mount the overlay (it needs Linux 5.19)")?;
+    let overlay = detached("overlay", &format!("source=overlay,{OVERLAY_OPTIONS}"), NO_DEVICES)
+        .to("mount the overlay (it needs Linux 5.19)")?;
     attach(&overlay, "/root").to("attach the overlay").map(|()| overlay)
 }
 
@@ -166,7 +158,7 @@ pub fn mount_dev(bytes: u64, first_id: u32) -> io::Result<()> {
         let (mode, device) = (Mode::from_raw_mode(0o666), rustix::fs::makedev(major, minor));
         rustix::fs::mknodat(CWD, format!("/dev/{name}"), FileType::CharacterDevice, mode, device)?;
     }
-    for (name, target) in DEVICE_LINKS {
+    for (name, target) in DEVICE_LINKS.into_iter().chain(DESCRIPTOR_LINKS) {
         symlink(target, format!("/dev/{name}"))?;
     }
     rustix::fs::mkdir("/dev/shm", Mode::from_raw_mode(0o1777))?;
@@ -193,7 +185,7 @@ pub fn attach(mount: impl AsFd, path: &str) -> io::Result<()> {
 }
 
 /// Makes the mount point if the image lacks it.
-fn attach_at_top(mount: impl AsFd, path: &str) -> io::Result<()> {
+pub fn attach_at_top(mount: impl AsFd, path: &str) -> io::Result<()> {
     match rustix::fs::mkdir(path, Mode::from_raw_mode(0o755)) {
         Ok(()) | Err(Errno::EXIST) => attach(mount, path),
         Err(error) => Err(error.into()),
@@ -201,7 +193,7 @@ fn attach_at_top(mount: impl AsFd, path: &str) -> io::Result<()> {
 }
 
 /// Makes `root` the root, and unmounts everything else.
-fn pivot(root: impl AsFd) -> io::Result<()> {
+pub fn pivot(root: impl AsFd) -> io::Result<()> {
     rustix::process::fchdir(root)?;
     rustix::process::pivot_root(".", ".")?;
     Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)

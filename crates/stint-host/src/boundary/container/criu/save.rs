@@ -25,7 +25,7 @@ const WATCHED_DIRECTORIES: [&str; 9] =
 
 impl Criu {
     pub fn save(&self, capture: Capture) -> Result<()> {
-        let Capture { cgroup, pid, directory, lock, while_still, patrol } = capture;
+        let Capture { cgroup, pid, directory, lock, while_still, patrol, .. } = capture;
         let init = PathBuf::from(format!("/proc/{pid}"));
         let scratch = Scratch::new()?;
         let (listener, connection) = (scratch.create("listener")?, scratch.create("connection")?);
