@@ -66,7 +66,6 @@ def members(sandbox: Any) -> list[int]:
 def init_pid(sandbox: Any) -> int:
     """The host's process with which a sandbox ends: a container's PID 1, gVisor's kernel, or QEMU."""
     if sandbox.info["boundary"] != "container":
-        output(sandbox, ["true"])
         # gVisor's other processes, a file server and a stub for each address space, are far smaller.
         return max(members(sandbox), key=lambda pid: int(status(pid).get("VmRSS", "0").split()[0]))
     namespace = output(sandbox, ["readlink", "/proc/self/ns/pid"])
