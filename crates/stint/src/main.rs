@@ -6,6 +6,7 @@ mod client;
 mod machine;
 mod operator;
 mod output;
+mod probe;
 
 use std::process::ExitCode;
 

@@ -10,9 +10,13 @@ use crate::data_dir::{self, DataDir};
 use crate::error::{Context, HostError, Result};
 
 const VERSION: u32 = 1;
+const MEMBERSHIP: &str = "/proc/self/cgroup";
+const MOUNTS: &str = "/proc/self/mountinfo";
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 /// On pure v2, Stint's own processes move here, because a cgroup that hands out controllers holds none.
 const OWN_LEAF: &str = "stint-processes";
+/// Names a cgroup that was delegated to Stint, by its path in every hierarchy, to use instead of its own.
+const GIVEN_VARIABLE: &str = "STINT_CGROUP";
 
 /// One cgroup's directory in each hierarchy. On pure v2 they are all the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,9 +37,22 @@ struct Recorded {
 impl Directories {
     /// The cgroups that this process is in.
     pub fn own() -> Result<Self> {
-        let read =
-            |path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned()).to_path("read", path);
-        Self::parse(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?)
+        Self::parse(&read(MEMBERSHIP)?, &read(MOUNTS)?)
+    }
+
+    /// The cgroups at `path`, made ready to hand out controllers. Whatever runs in them is there for Stint.
+    fn given(path: &str) -> Result<Self> {
+        let given = Self::parse(&moved_to(&read(MEMBERSHIP)?, path), &read(MOUNTS)?)?;
+        if !path.starts_with('/') || !given.distinct().iter().all(|directory| directory.is_dir()) {
+            return Err(HostError::Unsupported(format!(
+                "{GIVEN_VARIABLE} names {path}, and there is no such cgroup; start stint-sandboxes.service"
+            )));
+        }
+        if !given.is_hybrid() && enable_controllers(&given.unified).is_err() {
+            vacate(&given.unified, |_| true);
+            enable_controllers(&given.unified)?;
+        }
+        Ok(given)
     }
 
     fn parse(membership: &str, mounts: &str) -> Result<Self> {
@@ -91,10 +108,14 @@ impl Directories {
         Ok((ours && boot_id == current_boot_id()?).then_some(directories))
     }
 
-    /// Chooses a place beneath this process's cgroups and records it, before anything is made there.
+    /// Chooses a place beneath the given cgroups or this process's, and records it, before anything is made there.
     pub fn choose(data: &DataDir) -> Result<Self> {
         let own = Self::own()?;
-        let parent = if own.is_hybrid() { own } else { Self::pure(&delegate(&own.unified)?) };
+        let parent = match std::env::var(GIVEN_VARIABLE) {
+            Ok(path) if !path.is_empty() => Self::given(&path)?,
+            _ if own.is_hybrid() => own,
+            _ => Self::pure(&delegate(&own.unified)?),
+        };
         let directories = parent.join(&data.name);
         let recorded = Recorded { version: VERSION, boot_id: current_boot_id()?, directories };
         let path = data.path.join(data_dir::CGROUPS);
@@ -102,6 +123,16 @@ impl Directories {
             .to_path("write", &path)?;
         Ok(recorded.directories)
     }
+}
+
+fn read(path: &str) -> Result<String> {
+    fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned()).to_path("read", path)
+}
+
+/// What `/proc/self/cgroup` would say of a process at `path` in every hierarchy.
+fn moved_to(membership: &str, path: &str) -> String {
+    let hierarchies = membership.lines().filter_map(|line| line.split(':').nth(1));
+    hierarchies.map(|controllers| format!("0:{controllers}:{path}\n")).collect()
 }
 
 fn current_boot_id() -> Result<String> {
@@ -160,7 +191,7 @@ pub fn no_delegation() -> HostError {
 fn delegate(own: &Path) -> Result<PathBuf> {
     let usable = |cgroup: &&Path| {
         enable_controllers(cgroup).is_ok()
-            || (*cgroup == own && vacate(own) && enable_controllers(own).is_ok())
+            || (*cgroup == own && vacate(own, is_stint) && enable_controllers(own).is_ok())
     };
     let chosen = candidates(own).find(usable).ok_or_else(no_delegation)?;
     if chosen != own && chosen.join(OWN_LEAF) != own {
@@ -172,12 +203,16 @@ fn delegate(own: &Path) -> Result<PathBuf> {
     Ok(chosen.to_owned())
 }
 
-/// Moves a cgroup's processes to a leaf, if all of them are Stint's.
-fn vacate(cgroup: &Path) -> bool {
+fn is_stint(pid: &str) -> bool {
     let program = |pid: &str| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|it| (it.dev(), it.ino()));
+    program(pid) == program("self")
+}
+
+/// Moves a cgroup's processes to a leaf, if all of them may be moved.
+fn vacate(cgroup: &Path, may_move: fn(&str) -> bool) -> bool {
     let pids = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     let leaf = cgroup.join(OWN_LEAF);
-    pids.lines().all(|pid| program(pid) == program("self"))
+    pids.lines().all(may_move)
         && fs::create_dir_all(&leaf).is_ok()
         && pids.lines().all(|pid| fs::write(leaf.join("cgroup.procs"), pid).is_ok())
 }
@@ -208,6 +243,13 @@ mod tests {
         assert!(own.is_hybrid());
         let expected = ["/cg/unified/u", "/cg/cpu,cpuacct/c", "/cg/memory/inner", "/cg/pids"];
         assert_eq!(own.distinct(), expected.map(Path::new));
+    }
+
+    #[test]
+    fn finds_a_given_cgroup_in_every_hierarchy() {
+        let membership = moved_to("4:pids:/\n3:memory:/outer/inner\n1:cpu,cpuacct:/c\n0::/a:b\n", "/outer/g");
+        let expected = ["/cg/unified/outer/g", "/cg/cpu,cpuacct/outer/g", "/cg/memory/g", "/cg/pids/outer/g"];
+        assert_eq!(Directories::parse(&membership, HYBRID).unwrap().distinct(), expected.map(Path::new));
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! The server that `stint run` starts for itself when none is configured.
+//! The server that `stint probe` starts for itself, and `stint run` when none is configured.
 //!
-//! Its directory is locked for as long as that `stint run` lives, so one that is unlocked was abandoned.
+//! Its directory is locked for as long as that command lives, so one that is unlocked was abandoned.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use stint_client::{Client, Method};
 
@@ -28,7 +28,7 @@ pub fn prepare() -> Result<()> {
         geteuid().is_root(),
         "starting a sandbox without a server needs root; use sudo, or set STINT_URL and STINT_KEY"
     );
-    let cache = directory_from("STINT_CACHE_DIR", stint_host::DEFAULT_CACHE_DIR);
+    let cache = cache_dir();
     stint_image::ensure_base(&cache, &cache)?;
     for entry in fs::read_dir(parent()).into_iter().flatten().flatten() {
         // Anyone can write here. `metadata` does not follow links.
@@ -56,6 +56,13 @@ pub struct PrivateServer {
 
 impl PrivateServer {
     pub fn start() -> Result<Self> {
+        let (mut server, program) = (Self::create()?, std::env::current_exe()?);
+        server.launch(&program, stint(&program))?;
+        Ok(server)
+    }
+
+    /// Makes only the directory.
+    pub fn create() -> Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix(PREFIX)
             .permissions(fs::Permissions::from_mode(0o700))
@@ -63,12 +70,20 @@ impl PrivateServer {
             .context("cannot make a temporary directory; set TMPDIR")?;
         let lock = File::open(directory.path())?;
         lock.lock()?;
-        let log = File::create(directory.path().join(LOG))?;
-        let mut server = Self { directory: directory.keep(), process: None, key: String::new(), _lock: lock };
-        server.key = finish(stint(&server.directory, &["key", "create", "run"])?)?;
-        let mut serve = stint(&server.directory, &["serve", "--listen", "127.0.0.1:0"])?;
-        server.process = Some(serve.stdout(log.try_clone()?).stderr(log).spawn()?);
-        Ok(server)
+        File::create(directory.path().join(LOG))?;
+        Ok(Self { directory: directory.keep(), process: None, key: String::new(), _lock: lock })
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory.join(DATA)
+    }
+
+    /// `runner` runs `program` with the arguments that are added to it. Returns its pid.
+    pub fn launch(&mut self, program: &Path, runner: Command) -> Result<u32> {
+        self.key = finish(on_data(stint(program), &self.directory, &["key", "create", "run"]))?;
+        let log = File::options().append(true).open(self.directory.join(LOG))?;
+        let mut serve = on_data(runner, &self.directory, &["serve", "--listen", "127.0.0.1:0"]);
+        Ok(self.process.insert(serve.stdout(log.try_clone()?).stderr(log).spawn()?).id())
     }
 
     /// Waits until the server can create sandboxes.
@@ -85,8 +100,12 @@ impl PrivateServer {
             }
             tokio::time::sleep(POLL).await;
         }
+        Err(self.failure())
+    }
+
+    pub fn failure(&self) -> anyhow::Error {
         let log = fs::read_to_string(self.directory.join(LOG)).unwrap_or_default();
-        bail!("cannot start a server; `stint doctor` checks this machine. The server said:\n{}", log.trim())
+        anyhow!("cannot start a server; `stint doctor` checks this machine. The server said:\n{}", log.trim())
     }
 }
 
@@ -106,7 +125,7 @@ fn purge(directory: &Path) {
     let purged = || -> Result<()> {
         if directory.join(DATA).exists() {
             kill_lock_holder(&directory.join(DATA).join("server.lock"))?;
-            finish(stint(directory, &["purge", "--yes"])?)?;
+            finish(on_data(stint(&std::env::current_exe()?), directory, &["purge", "--yes"]))?;
         }
         // Never recursive: the purge is what knows how to take mounts down first.
         let _ = fs::remove_dir(directory.join(DATA));
@@ -142,15 +161,20 @@ fn holds_open(pid: Pid, path: &Path) -> bool {
     descriptors.flatten().filter_map(|fd| identity(&fd.path())).any(|open| Some(open) == identity(path))
 }
 
-/// This binary on the private data directory, out of reach of the terminal's Ctrl-C.
-fn stint(directory: &Path, arguments: &[&str]) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(arguments).arg("--data-dir").arg(directory.join(DATA)).stdin(Stdio::null()).process_group(0);
+fn stint(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null());
+    command
+}
+
+/// Points a command at the private data directory, and puts it out of reach of the terminal's Ctrl-C.
+fn on_data(mut command: Command, directory: &Path, arguments: &[&str]) -> Command {
+    command.args(arguments).arg("--data-dir").arg(directory.join(DATA)).process_group(0);
     // These describe the machine's real server.
-    for name in ["STINT_CONFIG", "STINT_TLS_CERT", "STINT_TLS_KEY"] {
+    for name in ["STINT_CONFIG", "STINT_TLS_CERT", "STINT_TLS_KEY", "NOTIFY_SOCKET"] {
         command.env_remove(name);
     }
-    Ok(command)
+    command
 }
 
 fn finish(mut command: Command) -> Result<String> {
@@ -160,8 +184,12 @@ fn finish(mut command: Command) -> Result<String> {
     Ok(String::from_utf8(done.stdout)?)
 }
 
+pub fn cache_dir() -> PathBuf {
+    directory_from("STINT_CACHE_DIR", stint_host::DEFAULT_CACHE_DIR)
+}
+
 /// `/tmp` is often memory, which is no place for disks.
-fn parent() -> PathBuf {
+pub fn parent() -> PathBuf {
     directory_from("TMPDIR", "/var/tmp")
 }
 

@@ -46,7 +46,7 @@ impl Doctor {
         // Sandboxes run without the other boundaries, and without saving memory.
         let ok = checks.iter().any(|check| check.ok && check.name == self.boundary.name());
         let rows = checks.iter().map(|check| {
-            [&check.name, if check.ok { "ok" } else { "missing" }, &check.detail].map(str::to_owned)
+            [check.name.as_str(), if check.ok { "ok" } else { "missing" }, &check.detail].map(str::to_owned)
         });
         self.format.table(
             &serde_json::json!({ "ok": ok, "checks": checks }),

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::output;
+use crate::{output, probe};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/stint";
 
@@ -17,6 +17,8 @@ const DEFAULT_DATA_DIR: &str = "/var/lib/stint";
 pub enum Command {
     /// Say what this machine supports, and how to get the rest
     Doctor(doctor::Doctor),
+    /// Check, from inside throwaway sandboxes, that a boundary's guards are in place
+    Probe(probe::Probe),
     /// End a data directory's sandboxes, and delete them with all keys and records
     Purge {
         /// The data directory [default: /var/lib/stint]
@@ -33,12 +35,16 @@ pub enum Command {
     },
     #[command(hide = true, name = stint_host::LAUNCHER_COMMAND)]
     HostLauncher,
+    #[command(hide = true)]
+    ProbeInit(probe::Init),
 }
 
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Doctor(doctor) => return doctor.run(),
+            Self::Probe(probe) => return probe.run(),
+            Self::ProbeInit(init) => return init.run(),
             Self::Purge { data_dir, yes } => purge(data_dir, yes)?,
             Self::HostProcess { data_dir } => {
                 tracing_subscriber::fmt()
