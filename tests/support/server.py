@@ -51,12 +51,9 @@ class Server:
         assert self.pid("server") is None, "the server is already running"
         url_file = self.data_dir / "run" / "url"
         url_file.unlink(missing_ok=True)
-        argv = [str(self.binary), "serve", "--data-dir", str(self.data_dir), *flags]
-        for name, value in self.settings.items():
-            argv += [f"--{name.replace('_', '-')}", str(value).lower() if isinstance(value, bool) else str(value)]
         with self.log_file.open("ab") as log:
             self._process = process = subprocess.Popen(
-                argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self.serve_command(*flags), env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
         def ready() -> bool:
@@ -68,6 +65,12 @@ class Server:
         eventually(ready, "the server to start", START_SECONDS)
         self.settings["listen"] = urlsplit(self.url).netloc
         return self
+
+    def serve_command(self, *flags: str) -> list[str]:
+        argv = [str(self.binary), "serve", "--data-dir", str(self.data_dir), *flags]
+        for name, value in self.settings.items():
+            argv += [f"--{name.replace('_', '-')}", str(value).lower() if isinstance(value, bool) else str(value)]
+        return argv
 
     def healthy(self) -> bool:
         try:

@@ -78,6 +78,7 @@ fn run_when_absent(data: &DataDir, Program { path: program, cache_dir }: &Progra
     let mut command = if program.exists() { Command::new(program) } else { Command::new("/proc/self/exe") };
     command.arg("host-process").arg("--data-dir").arg(&data.path).current_dir("/");
     command.env(stint_host::CACHE_DIR_VARIABLE, cache_dir);
+    command.env_remove(super::systemd::SOCKET_VARIABLE);
     log.capture(&mut command)?;
     let status = command.status().context("cannot start the host process")?;
     Ok(match status.code() {

@@ -14,6 +14,7 @@ mod ledger;
 mod policy_file;
 mod serve;
 mod settings;
+mod systemd;
 
 use std::process::ExitCode;
 

@@ -20,7 +20,7 @@ use super::data_dir::{DataDir, RESTART_ORDER, URL};
 use super::host_process::{self, Restart};
 use super::settings::notify::Notifications;
 use super::settings::{Location, LogFormat, Settings};
-use super::{detach, sandboxes};
+use super::{detach, sandboxes, systemd};
 
 #[derive(clap::Args)]
 // A restart appends the address that the first start was given.
@@ -141,6 +141,9 @@ impl Server {
         let listener = port.open()?;
         data.publish(URL, format!("{url}\n").as_bytes())?;
         tracing::info!(%url, data_dir = %data.path.display(), version = env!("CARGO_PKG_VERSION"), "ready");
+        if let Err(error) = systemd::announce_ready() {
+            tracing::warn!("cannot tell the service manager that the server is ready: {error}");
+        }
 
         let asked_to_end = async {
             tokio::select! {

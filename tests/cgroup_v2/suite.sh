@@ -1,0 +1,32 @@
+#!/bin/bash
+# Runs in the emulated machine of scripts/cgroup-v2.sh, as root's login shell. The verdict goes to the second
+# serial port.
+set -euo pipefail
+cd /srv
+
+if [[ $(findmnt --noheadings --list --output FSTYPE --types cgroup,cgroup2) != cgroup2 ]]; then
+    echo "error: this machine's cgroups are not pure v2." >&2
+    exit 1
+fi
+echo "Linux $(uname -r), $(systemctl --version | sed -n 1p), in cgroup $(</proc/self/cgroup)"
+
+# As docs/configuration.md has it.
+install stint /usr/local/bin
+install --mode 644 deploy/*.service /etc/systemd/system
+
+export STINT_BIN=/usr/local/bin/stint STINT_CACHE_DIR=/srv/cache TEST_SLOWDOWN=10
+mapfile -d '' arguments <arguments
+suite() { python3 -m pytest -p no:cacheprovider --verbose --basetemp /srv/tmp "$@" "${arguments[@]}"; }
+
+verdict=passed
+for way in $(<ways); do
+    case $way in
+    shell) suite -m core || verdict=failed ;;
+    unit) suite -m core -p cgroup_v2.under_units -o 'python_files=test_*.py shipped_units.py' || verdict=failed ;;
+    # Debian's kernel also has a module loader, which a build machine's may lack.
+    probe) suite tests/probe/test_boundaries_pass.py::test_every_check_passes \
+        'tests/probe/test_checks_can_fail.py::test_a_leak_fails_its_check[kernel-module: root]' || verdict=failed ;;
+    *) echo "error: no such way: $way" >&2 && exit 1 ;;
+    esac
+done
+echo "$verdict" >/dev/ttyS1
