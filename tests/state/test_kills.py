@@ -14,6 +14,7 @@ from support.census import Census
 from support.checks import eventually, output, settles, until_file
 from support.http import route
 from support.money import assert_balanced
+from support.pool import pool_of
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", "6"))
 SEED = int(os.environ.get("KILL_SEED", "0"))
@@ -28,10 +29,7 @@ def assert_whole(sandbox):
 
 
 def shelved(server):
-    """The names of what the host process has in its pool, which can be reached only through its descriptors."""
-    pid = server.live_pid("host")
-    held = [f"/proc/{pid}/fd/{fd}" for fd in host.listing(f"/proc/{pid}/fd")]
-    pool = next(f"{fd}/.." for fd in held if host.link(fd).startswith("/disks-"))
+    pool = pool_of(server)
     shelves = [shelf for shelf in host.listing(pool) if not shelf.startswith("templates-")]
     return {(shelf, name) for shelf in shelves for name in host.listing(f"{pool}/{shelf}")}
 

@@ -9,6 +9,7 @@ import pytest
 
 from support import host
 from support.checks import MIB, concurrently, eventually, output, python, refused, settles, until_file
+from support.pool import pool_of
 from support.server import Server
 
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
@@ -174,13 +175,6 @@ def start_counter(sandbox, heap_mib=1):
 def add(sandbox, number):
     total, digest = output(sandbox, f"curl -s localhost:8000/{number}").split()
     return int(total), digest
-
-
-def pool_of(server):
-    """The pool can be reached only through the host process's descriptors."""
-    pid = server.live_pid("host")
-    held = (f"/proc/{pid}/fd/{fd}" for fd in host.listing(f"/proc/{pid}/fd"))
-    return Path(next(fd for fd in held if host.link(fd).startswith("/disks-")), "..")
 
 
 def flip_a_bit(path):

@@ -18,6 +18,8 @@ SUBSET = [
     "state/test_snapshots.py::test_a_disk_snapshot_keeps_the_files_and_leaves_its_source_as_it_was[running]",
     "state/test_memory.py::test_a_counter_forks_into_copies_that_continue_and_diverge",
     "state/test_volumes.py::test_a_volume_outlives_sandboxes_and_has_one_writer",
+    "state/test_guest_kernel_disks.py::test_a_microvm_marks_a_volume_by_writing_and_not_by_reading",
+    "state/test_guest_kernel_disks.py::test_a_disk_snapshot_goes_to_a_container_unless_a_guest_kernel_wrote_it",
     # Network rules, secrets, previews
     "network/test_rules.py::test_the_default_is_open_and_off_closes_everything",
     "network/test_secrets.py::test_it_is_swapped_on_https_to_its_hosts_only",

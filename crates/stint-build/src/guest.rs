@@ -7,7 +7,10 @@ use futures_util::{StreamExt, stream};
 use stint_control::{Access, GuestStream};
 use stint_core::{Code, Refusal};
 use stint_wire::frame::{CHUNK_BYTES, Frame, Stream};
-use stint_wire::guest::{Command, FileOperation, Input, Process, ProcessKind, Reply, Request, Spawn, User};
+use stint_wire::guest::{
+    Command, FileOperation, Input, PROGRAM_PATH, Process, ProcessKind, Reply, Request, SUDO_LINK, Spawn, User,
+};
+use stint_wire::image::BUILD_MARK;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{Body, Result, failed};
@@ -99,6 +102,19 @@ impl Guest {
     pub async fn write(&self, path: &str, content: String) -> Result<()> {
         self.send(FileOperation::Write { path: path.to_owned(), mode: Some(0o644) }, crate::body_of(content))
             .await
+    }
+
+    /// Removes what belongs to the build or to its boundary, and so not in the image.
+    pub async fn tidy(&self) -> Result<()> {
+        let remove =
+            |path: &str| self.file(FileOperation::Remove { path: path.to_owned(), recursive: false });
+        if let Reply::Entry(Some(link)) =
+            self.file(FileOperation::Stat { path: SUDO_LINK.to_owned() }).await?
+            && link.symlink_target.as_deref() == Some(PROGRAM_PATH)
+        {
+            remove(SUDO_LINK).await?;
+        }
+        remove(BUILD_MARK).await.map(drop)
     }
 
     pub async fn fetch(&self, operation: FileOperation) -> Result<Body> {

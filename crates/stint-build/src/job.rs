@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use stint_control::{Caller, HostError, Making};
+use stint_core::boundary::Boundary;
 use stint_core::image::{Image, Source, State};
 use stint_core::stored::{Content, NewStored};
 use stint_core::time::seconds;
@@ -11,7 +12,7 @@ use stint_core::{Code, Refusal};
 use stint_store::Tx;
 use stint_wire::guest::{FileOperation, Reply};
 use stint_wire::host::Failure;
-use stint_wire::image::{BUILD_MARK, DEFAULTS_FILE, Defaults, Start};
+use stint_wire::image::{DEFAULTS_FILE, Defaults, Start};
 use stint_wire::storage::{self, Item};
 use tokio::sync::Notify;
 
@@ -166,21 +167,25 @@ impl Job {
 
     async fn build(&self, making: &mut Option<Making>) -> Result<()> {
         let Self { images, caller, request, file, image, log } = self;
+        let asked = Boundary::asked(None, Some(&image.labels))?;
+        let boundary = images.control().choose(asked, caller.key.ceilings()).await?.boundary;
         let stage = plan::plan(images, caller, request, file).await?;
         // The cache of a pull would only be a second copy of the image.
         let uses_cache = request.cache && request.source.kind() != "oci";
         let built = HashMap::new();
-        let mut runner = Runner { images, caller, image, log, uses_cache, built, steps: 0, cached_steps: 0 };
+        let mut runner =
+            Runner { images, caller, image, log, boundary, uses_cache, built, steps: 0, cached_steps: 0 };
         let guest = runner.build(&stage).await?;
 
         log.say("Packing the image");
         let defaults = self.defaults(stage.settings.clone());
         guest.write(DEFAULTS_FILE, serde_json::json!(defaults).to_string()).await?;
-        guest.file(FileOperation::Remove { path: BUILD_MARK.to_owned(), recursive: false }).await?;
+        guest.tidy().await?;
         let sudo = guest.file(FileOperation::Stat { path: "/usr/bin/sudo".to_owned() }).await?;
-        let notes =
-            (sudo == Reply::Entry(None)).then(|| "It has no sudo; run commands with user root.".to_owned());
+        let notes = (sudo == Reply::Entry(None))
+            .then(|| "It has no sudo; in a container, run commands with user root.".to_owned());
         let snapshot = images.keep_disk(caller, guest.0.sandbox().id, final_snapshot_name(image.id)).await?;
+        let emulated = guest.0.sandbox().emulated;
         drop(guest);
         images.delete_build_sandboxes(caller, image.id).await?;
 
@@ -194,7 +199,7 @@ impl Job {
         images.amend(image.id, describe).await?;
 
         let _publishing = images.0.publishing.read().await;
-        let item = self.flatten(snapshot.to_string(), root).await?;
+        let item = self.flatten(snapshot.to_string(), root, emulated).await?;
         images.clear_build(caller, image.id).await?;
         let (key, bytes) = (caller.key.id, item.metered_bytes);
         let fits = images.store().read(move |tx| {
@@ -209,9 +214,10 @@ impl Job {
         }
     }
 
-    async fn flatten(&self, snapshot: String, image: String) -> Result<Item> {
+    async fn flatten(&self, snapshot: String, image: String, emulated: bool) -> Result<Item> {
         let max_mib = self.image.limits.max_image_mib.unwrap_or_default();
-        match self.images.control().storage(storage::Request::Flatten { snapshot, image, max_mib }).await {
+        let request = storage::Request::Flatten { snapshot, image, max_mib, emulated };
+        match self.images.control().storage(request).await {
             Ok(mut items) => items.pop().ok_or_else(|| failed("The host made no image")),
             Err(HostError::Refused(Failure { message, .. })) => {
                 Err(failed(format!("The image could not be packed: {}", message.trim_end_matches('.'))))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use stint_control::{Caller, NewSandbox};
+use stint_core::boundary::Boundary;
 use stint_core::image::Image;
 use stint_core::settings::{Patch, SizeRequest};
 use stint_core::{SandboxId, StoredId};
@@ -26,6 +27,8 @@ pub struct Runner<'a> {
     pub caller: &'a Caller,
     pub image: &'a Image,
     pub log: &'a Log,
+    /// Of every sandbox of the build. A cached step would otherwise bring its own.
+    pub boundary: Boundary,
     pub uses_cache: bool,
     /// By the stage's key.
     pub built: HashMap<String, SandboxId>,
@@ -82,8 +85,9 @@ impl Runner<'_> {
 
     /// Starts from the latest cached step, and says how many steps that covers.
     async fn boot(&self, stage: &Stage) -> Result<(usize, SandboxId)> {
-        let entries =
+        let mut entries =
             if self.uses_cache { self.images.cache_entries(self.caller).await? } else { Vec::new() };
+        entries.retain(|entry| entry.snapshot().is_some_and(|it| it.source.boundary == self.boundary));
         let latest = stage.steps.iter().enumerate().rev().find_map(|(index, step)| {
             let name = Some(entry_name(&step.key));
             entries.iter().find(|entry| entry.name == name).map(|entry| (index + 1, entry.id))
@@ -104,6 +108,7 @@ impl Runner<'_> {
         let request = NewSandbox {
             size: SizeRequest { vcpu, memory_mib, disk_mib, ..SizeRequest::default() },
             settings: Patch { labels: Some(labels), ..Patch::default() },
+            boundary: Some(self.boundary),
             image,
             snapshot,
             ..NewSandbox::default()

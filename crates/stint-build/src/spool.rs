@@ -18,7 +18,7 @@ use crate::{Body, Result, blocking, failed};
 
 const MAX_BYTES: u64 = 8 << 30;
 const MAX_FILES: usize = 20_000;
-/// Kept free above the host's reserve, within which every sandbox that writes is frozen.
+/// Kept free above the host's reserve.
 const MARGIN_BYTES: u64 = 1 << 30;
 const PIECE_BYTES: u64 = 1 << 20;
 /// A header with its long names, which the tar reader holds in memory.
@@ -38,9 +38,8 @@ pub struct Member {
 #[derive(Clone)]
 pub struct Spool(Arc<File>);
 
-/// The first term is the reserve of `stint-host`'s `capacity` module.
 fn kept_free(disk_bytes: u64) -> u64 {
-    (disk_bytes / 20).clamp(512 << 20, 4 << 30) + MARGIN_BYTES
+    stint_wire::storage::reserve_bytes(disk_bytes) + MARGIN_BYTES
 }
 
 pub fn check_room(file: &File) -> io::Result<()> {

@@ -37,6 +37,10 @@ impl From<HostError> for Refusal {
                 let message = format!("Saved state cannot be restored: {}.", message.trim_end_matches('.'));
                 Refusal::new(Code::StateCorrupt, message).hint("Use another snapshot.")
             }
+            HostError::Refused(Failure { code: ErrorCode::GuestKernelDisk, message }) => {
+                Refusal::new(Code::GuestKernelDisk, format!("The host refused: {message}."))
+                    .hint("Use it with the boundary `microvm`.")
+            }
             error => {
                 tracing::warn!(%error, "host call failed");
                 Refusal::new(Code::HostUnavailable, "The host could not do that.")

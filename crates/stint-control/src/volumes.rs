@@ -5,7 +5,7 @@ use stint_core::sandbox::Sandbox;
 use stint_core::settings::Labels;
 use stint_core::stored::{Content, Kind, NewStored, Stored};
 use stint_core::volume::{Mount, MountMode};
-use stint_core::{Code, Refusal, SandboxId, StoredId};
+use stint_core::{Code, Refusal, SandboxId, StoredId, Timestamp};
 use stint_store::Tx;
 use stint_wire::storage::{self, Attachment};
 
@@ -32,12 +32,13 @@ pub(crate) fn attachments(sandbox: &Sandbox) -> Vec<Attachment> {
 
 /// Checks that a sandbox about to boot may have its volumes. A restart goes without one that was deleted
 /// meanwhile, or the sandbox's own files would be out of reach.
-pub(crate) fn claim(tx: &Tx<'_>, key: &Key, sandbox: &mut Sandbox) -> Result<(), Refusal> {
+pub(crate) fn claim(tx: &Tx<'_>, key: &Key, sandbox: &mut Sandbox, now: Timestamp) -> Result<(), Refusal> {
     for mut mount in std::mem::take(&mut sandbox.volumes) {
         let volume = match usable(tx, key, Kind::Volume, mount.volume) {
             Err(refusal) if refusal.code == Code::VolumeNotFound && sandbox.boot > 1 => continue,
             found => found?,
         };
+        sandbox.check_can_mount(&volume)?;
         if mount.mode == MountMode::Snapshot {
             mount.copy_bytes = volume.footprint_bytes();
         }
@@ -46,6 +47,10 @@ pub(crate) fn claim(tx: &Tx<'_>, key: &Key, sandbox: &mut Sandbox) -> Result<(),
             let mut holders = tx.volume_holders(mount.volume)?.into_iter();
             if let Some(writer) = holders.find(|it| it.id != sandbox.id && it.volumes.iter().any(writes)) {
                 return Err(attached(writer.id));
+            }
+            if sandbox.boundary.has_guest_kernel() && !volume.written_by_guest_kernel {
+                let marked = Stored { written_by_guest_kernel: true, ..volume.clone() };
+                tx.save_stored(Some(&volume), &marked, now)?;
             }
         }
         sandbox.volumes.push(mount);

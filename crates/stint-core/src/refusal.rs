@@ -70,6 +70,7 @@ codes! {
         DirectoryNotEmpty = "directory_not_empty",
         FileTraceUnavailable = "file_trace_unavailable",
         ForkFailed = "fork_failed",
+        GuestKernelDisk = "guest_kernel_disk",
         InsufficientStorage = "insufficient_storage",
         InvalidState = "invalid_state",
         IsADirectory = "is_a_directory",

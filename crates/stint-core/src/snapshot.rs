@@ -60,7 +60,7 @@ impl Snapshot {
 
     /// Memory fits only the size that it was captured at.
     pub fn size_of_copy(&self, request: SizeRequest) -> Result<Size, Refusal> {
-        let size = self.source.size_on_same_disk(request)?;
+        let size = self.source.size.changed(request)?;
         if self.mode == Mode::Memory && size != self.source.size {
             return Err(Refusal::invalid(
                 "snapshot",

@@ -114,6 +114,9 @@ pub struct Stored {
     /// A deleted image whose file its key's sandboxes or snapshots still need. It stays `Deleting`, and billed.
     #[serde(default)]
     pub pinned: bool,
+    /// A guest kernel has had it for writing, so no other boundary may use it.
+    #[serde(default)]
+    pub written_by_guest_kernel: bool,
     pub error: Option<String>,
     /// The key behind the latest change of phase; absent when Stint acted by itself.
     pub caused_by: Option<KeyId>,
@@ -150,6 +153,10 @@ impl Stored {
             account: key.account,
             key: key.id,
             host_id: (new.content != Content::Image).then(|| id.to_string()),
+            written_by_guest_kernel: matches!(
+                &new.content,
+                Content::Snapshot(snapshot) if snapshot.source.boundary.has_guest_kernel()
+            ),
             content: new.content,
             name: None,
             labels: Labels::new(),

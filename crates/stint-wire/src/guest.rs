@@ -17,6 +17,9 @@ pub const OOM_COUNTER_FD: i32 = 4;
 
 /// Where a wired guest finds its own program, which is also its `sudo`.
 pub const PROGRAM_PATH: &str = "/dev/stint/guest";
+/// Its link to that. Ahead of the image's own in every usual `PATH`; where the program is missing, a search
+/// passes it by.
+pub const SUDO_LINK: &str = "/usr/local/bin/sudo";
 /// Under gVisor the guest enforces the memory limit, and the host allows this much more while it reacts.
 pub const GVISOR_OVERSHOOT_BYTES: u64 = 128 << 20;
 

@@ -10,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::image_fields::CreateImage;
 use super::image_objects::ImageObject;
+use super::page::Page;
 use super::sandbox_object::Time;
 use super::sandboxes::page_size;
 use super::unoffered::not_offered;
@@ -66,19 +67,14 @@ struct ListQuery {
     cursor: Option<i64>,
 }
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct ImagePage {
-    data: Vec<ImageObject>,
-    /// Null on the last page.
-    next_cursor: Option<String>,
-}
-
-async fn list(cx: Context, images: Service, Query(query): Query<ListQuery>) -> Answer<Json<ImagePage>> {
+async fn list(
+    cx: Context,
+    images: Service,
+    Query(query): Query<ListQuery>,
+) -> Answer<Json<Page<ImageObject>>> {
     let ListQuery { state, name, limit, cursor } = query;
     let page = images.list(&cx.caller, ImageFilter { name, state, cursor, limit: page_size(limit)? }).await?;
-    let data = page.items.into_iter().map(Into::into).collect();
-    Ok(Json(ImagePage { data, next_cursor: page.next.map(|cursor| cursor.to_string()) }))
+    Ok(Json(Page::new(page.items.into_iter().map(Into::into).collect(), page.next)))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -18,6 +18,7 @@ mod metrics;
 mod network;
 mod numbers;
 mod output;
+mod page;
 mod previews;
 mod process_object;
 mod processes;

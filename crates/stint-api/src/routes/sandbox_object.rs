@@ -49,7 +49,7 @@ pub struct SandboxObject {
     pub boundary: Boundary,
     /// It is a microVM without KVM, which is slow and no security boundary.
     pub emulated: bool,
-    /// If so, its disk cannot grow, and its snapshots start only microVMs.
+    /// If so, its snapshots start only microVMs.
     pub written_by_guest_kernel: bool,
     /// Says so in words, if it is emulated.
     #[serde(skip_serializing_if = "Option::is_none")]

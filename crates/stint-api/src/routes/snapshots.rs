@@ -6,14 +6,15 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 use stint_control::{Caller, Control, Fork, ForkOutcome, NewSnapshot, StoredFilter, StoredPatch};
 use stint_core::Refusal;
+use stint_core::boundary::Boundary;
 use stint_core::snapshot::Mode;
 use stint_core::stored::{Kind, Phase, Stored};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 use super::is_false;
+use super::page::Page;
 use super::sandbox_object::{SandboxObject, Time};
-use super::sandboxes::page_size;
-use super::stored::{Made, path_id};
+use super::stored::{Made, list_query, path_id};
 use crate::http::context::Context;
 use crate::http::error::{Answer, Result};
 use crate::http::extract::{Body, Empty, Query, nullable};
@@ -46,6 +47,10 @@ pub struct SnapshotObject {
     pub name: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub source_sandbox_id: String,
+    /// Its source's, and the default for sandboxes made from it.
+    pub boundary: Boundary,
+    /// If so, only a microVM can start from it.
+    pub written_by_guest_kernel: bool,
     pub shape: Shape,
     pub retention_days: Option<u32>,
     /// Every block that it refers to.
@@ -94,6 +99,8 @@ impl TryFrom<Stored> for SnapshotObject {
             state: stored.state(),
             status: stored.status(),
             source_sandbox_id: snapshot.source.id.to_string(),
+            boundary: snapshot.source.boundary,
+            written_by_guest_kernel: stored.written_by_guest_kernel,
             shape: Shape { vcpu: size.vcpu, memory_mib: size.memory_mib, disk_mib: size.disk_mib },
             retention_days: stored.retention_days,
             stored_bytes: stored.bytes.stored,
@@ -174,36 +181,13 @@ async fn fork(cx: Context, Body(body): Body<ForkSandbox>) -> Answer<Made<Forked>
     Ok(Forked::new(&cx.control, &cx.caller, &outcome, false).await?)
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-struct ListQuery {
-    sandbox_id: Option<String>,
-    name: Option<String>,
-    /// Default: any but `failed` and `deleted`.
-    state: Option<String>,
-    /// From 1 to 1000. Default 50.
-    limit: Option<u32>,
-    /// The `nextCursor` of the page before.
-    #[param(value_type = Option<String>)]
-    cursor: Option<i64>,
-}
+list_query!(sandbox_id: Option<String>,);
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct SnapshotPage {
-    data: Vec<SnapshotObject>,
-    /// Null on the last page.
-    next_cursor: Option<String>,
-}
-
-async fn list(cx: Context, Query(query): Query<ListQuery>) -> Answer<Json<SnapshotPage>> {
-    let ListQuery { sandbox_id, name, state, limit, cursor } = query;
-    let source = sandbox_id.map(|id| id.parse()).transpose();
+async fn list(cx: Context, Query(query): Query<ListQuery>) -> Answer<Json<Page<SnapshotObject>>> {
+    let source = query.sandbox_id.as_deref().map(str::parse).transpose();
     let source = source.map_err(|_| Refusal::invalid("sandboxId", "must be the id of a sandbox"))?;
-    let filter = StoredFilter { state, name, source, cursor, limit: page_size(limit)? };
-    let page = cx.control.list_stored(&cx.caller, KIND, filter).await?;
-    let data = page.items.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
-    Ok(Json(SnapshotPage { data, next_cursor: page.next.map(|cursor| cursor.to_string()) }))
+    let page = cx.control.list_stored(&cx.caller, KIND, StoredFilter { source, ..query.filter()? }).await?;
+    Ok(Json(Page::new(page.items.into_iter().map(TryInto::try_into).collect::<Result<_>>()?, page.next)))
 }
 
 async fn get(cx: Context) -> Answer<Json<SnapshotObject>> {

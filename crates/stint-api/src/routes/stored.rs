@@ -25,6 +25,35 @@ pub fn path_id(cx: &Context, kind: Kind) -> Result<StoredId> {
     parse_id(kind, &cx.id(kind.name()))
 }
 
+/// Declares `ListQuery`, with the fields that every kind has and any others. Flattening a shared struct
+/// would hide unknown fields from the parser.
+macro_rules! list_query {
+    ($($more:tt)*) => {
+        #[derive(serde::Deserialize, utoipa::IntoParams)]
+        #[serde(rename_all = "camelCase")]
+        struct ListQuery {
+            $($more)*
+            name: Option<String>,
+            /// Default: any but `failed` and `deleted`.
+            state: Option<String>,
+            /// From 1 to 1000. Default 50.
+            limit: Option<u32>,
+            /// The `nextCursor` of the page before.
+            #[param(value_type = Option<String>)]
+            cursor: Option<i64>,
+        }
+
+        impl ListQuery {
+            fn filter(self) -> $crate::http::error::Result<stint_control::StoredFilter> {
+                let Self { name, state, cursor, limit, .. } = self;
+                let limit = $crate::routes::sandboxes::page_size(limit)?;
+                Ok(stint_control::StoredFilter { name, state, cursor, limit, source: None })
+            }
+        }
+    };
+}
+pub(super) use list_query;
+
 /// The reply of a call whose receipt went into the commit that completed it.
 pub struct Made<T>(pub T);
 

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stint_control::{Control, StoredFilter};
+use stint_control::Control;
 use stint_core::Refusal;
 use stint_core::sandbox::{REGION, Sandbox};
 use stint_core::stored::{Content, Kind, Stored};
 use stint_core::volume::{Mount, MountMode};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 use super::is_false;
+use super::page::Page;
 use super::sandbox_fields::{check_region, refuse_if_given};
 use super::sandbox_object::Time;
-use super::sandboxes::page_size;
-use super::stored::{Made, parse_id, path_id};
+use super::stored::{Made, list_query, parse_id, path_id};
 use super::unoffered::not_offered;
 use crate::http::context::Context;
 use crate::http::error::{Answer, Result};
@@ -75,6 +75,8 @@ pub struct VolumeObject {
     pub size_mib: u32,
     /// Always `ext4`.
     pub filesystem: &'static str,
+    /// A microVM has mounted it with mode `rw`, so only microVMs can mount it from now on.
+    pub written_by_guest_kernel: bool,
     /// Always false: it is on one host.
     pub backed_up: bool,
     pub attachments: Vec<Attachment>,
@@ -111,6 +113,7 @@ fn describe((stored, holders): (Stored, Vec<Sandbox>)) -> VolumeObject {
         region: REGION,
         size_mib: if let Content::Volume { size_mib } = stored.content { size_mib } else { 0 },
         filesystem: "ext4",
+        written_by_guest_kernel: stored.written_by_guest_kernel,
         backed_up: false,
         expires_at: stored.expires_at().filter(|_| holders.is_empty()).map(Time),
         attachments: holders.into_iter().filter_map(attachment).collect(),
@@ -157,33 +160,12 @@ async fn create(cx: Context, Body(body): Body<CreateVolume>) -> Answer<Made<Volu
     Ok(Made(describe((made.await?, Vec::new()))))
 }
 
-#[derive(Deserialize, IntoParams)]
-struct ListQuery {
-    name: Option<String>,
-    /// Default: any but `failed` and `deleted`.
-    state: Option<String>,
-    /// From 1 to 1000. Default 50.
-    limit: Option<u32>,
-    /// The `nextCursor` of the page before.
-    #[param(value_type = Option<String>)]
-    cursor: Option<i64>,
-}
+list_query!();
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct VolumePage {
-    data: Vec<VolumeObject>,
-    /// Null on the last page.
-    next_cursor: Option<String>,
-}
-
-async fn list(cx: Context, Query(query): Query<ListQuery>) -> Answer<Json<VolumePage>> {
-    let ListQuery { name, state, limit, cursor } = query;
-    let filter = StoredFilter { state, name, source: None, cursor, limit: page_size(limit)? };
-    let page = cx.control.list_stored(&cx.caller, KIND, filter).await?;
+async fn list(cx: Context, Query(query): Query<ListQuery>) -> Answer<Json<Page<VolumeObject>>> {
+    let page = cx.control.list_stored(&cx.caller, KIND, query.filter()?).await?;
     let holders = cx.control.volume_holders(page.items.iter().map(|volume| volume.id).collect()).await?;
-    let data = page.items.into_iter().zip(holders).map(describe).collect();
-    Ok(Json(VolumePage { data, next_cursor: page.next.map(|cursor| cursor.to_string()) }))
+    Ok(Json(Page::new(page.items.into_iter().zip(holders).map(describe).collect(), page.next)))
 }
 
 async fn get(cx: Context) -> Answer<Json<VolumeObject>> {

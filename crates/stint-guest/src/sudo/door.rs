@@ -14,7 +14,7 @@ use rustix::net::{
 };
 use rustix::process::{Pid, Rlimit};
 use stint_wire::frame::Frame;
-use stint_wire::guest::{PROGRAM_PATH, User};
+use stint_wire::guest::{PROGRAM_PATH, SUDO_LINK, User};
 
 use super::{Ending, address, monitor};
 use crate::identity::account;
@@ -22,8 +22,6 @@ use crate::poller::{Key, Poller, Source, Watched};
 use crate::process::lineage;
 use crate::sys;
 
-/// Ahead of the image's own in every usual `PATH`. Where the program is missing, a search passes it by.
-const LINK: &str = "/usr/local/bin/sudo";
 const BACKLOG: i32 = 1024;
 /// Callers that have connected and said nothing. The oldest makes way.
 const MAX_SILENT: usize = 256;
@@ -39,7 +37,7 @@ pub fn install() -> io::Result<OwnedFd> {
     rustix::net::bind(&listener, &address()?)?;
     rustix::net::listen(&listener, BACKLOG)?;
     // With a full disk, or a `sudo` of the user's own there, the program still works by its own path.
-    let _ = std::fs::create_dir_all("/usr/local/bin").and_then(|()| symlink(PROGRAM_PATH, LINK));
+    let _ = std::fs::create_dir_all("/usr/local/bin").and_then(|()| symlink(PROGRAM_PATH, SUDO_LINK));
     Ok(listener)
 }
 

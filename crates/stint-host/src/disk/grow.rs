@@ -4,7 +4,7 @@ use std::fs::File;
 
 use stint_image::Tool;
 
-use super::MIB;
+use super::{MIB, mark};
 use crate::data_dir::path_of;
 use crate::error::{Context, Result};
 
@@ -13,6 +13,7 @@ const RESIZE2FS: Tool = Tool { program: "resize2fs", package: "e2fsprogs" };
 
 /// An interruption may ruin the file, so it should be a copy. On success it is checked and durable.
 pub fn grow(disk: &File, mib: u32) -> Result<()> {
+    mark::require_unmarked(disk, "grow")?;
     let path = path_of(disk);
     let lengthen = || disk.set_len(u64::from(mib) * MIB).to("grow the disk");
     // This also fails when it has mended something. Resizing refuses whatever it could not.

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use super::mark;
 use crate::error::{Context, Result};
 use crate::sys::{self, LoopInfo};
 use crate::wait;
@@ -27,8 +28,10 @@ pub struct LoopDevice {
 }
 
 impl LoopDevice {
-    /// The device keeps `file`'s open description, and with it any lock on it.
+    /// The device keeps `file`'s open description, and with it any lock on it. Every mount of a file
+    /// passes here, so this is where one that a guest kernel wrote is refused.
     pub fn attach(file: &File, access: Access, label: &str) -> Result<Self> {
+        mark::require_unmarked(file, "mount")?;
         let flags = sys::LOOP_AUTOCLEAR
             | match access {
                 Access::ReadOnly => sys::LOOP_READ_ONLY,

@@ -2,23 +2,25 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
+use std::io;
 use std::num::NonZero;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use rustix::fs::{Advice, AtFlags, Mode, OFlags, SeekFrom, XattrFlags};
+use rustix::fs::{Advice, AtFlags, FallocateFlags, Mode, OFlags, SeekFrom, XattrFlags};
 use rustix::mount::MountAttrFlags;
-use stint_image::{MKFS_EXT4, Tool, ToolError};
+use stint_image::{MKFS_EXT4, Tool};
+use stint_wire::storage::Attachment;
 
 use super::loop_device::{Access, LoopDevice};
-use super::{Disk, MIB, grow, mount};
+use super::{DiskFile, MIB, grow, is_marked, mount, reflink};
 use crate::data_dir::{self, DataDir, path_of};
 use crate::error::{Context, HostError, Result, unless_absent};
 use crate::memory;
 use crate::record::{self, Record};
-use crate::storage::{Drafts, Snapshots, Volumes, clone_file};
+use crate::storage::{Drafts, Snapshots, Volume, Volumes, check_attachments, clone_file};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
 pub const MKFS_XFS: Tool = Tool { program: "mkfs.xfs", package: "xfsprogs" };
@@ -26,10 +28,11 @@ pub const DEBUGFS: Tool = Tool { program: "debugfs", package: "e2fsprogs" };
 
 /// These names carry the version of the layout and of a disk's format.
 const DISKS: &str = "disks-v1";
-const TEMPLATES: &str = "templates-v1";
-/// Listed in full, so that a disk's format does not depend on the machine's defaults.
+const TEMPLATES: &str = "templates-v2";
+/// Listed in full, so that a disk's format does not depend on the machine's defaults. With `sparse_super2`
+/// a guest kernel could not grow it.
 const DISK_FEATURES: &str = "none,64bit,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,\
-                             has_journal,huge_file,large_file,metadata_csum,sparse_super,sparse_super2";
+                             has_journal,huge_file,large_file,metadata_csum,sparse_super";
 
 /// The uid and gid of the sandbox user, who owns a new volume.
 pub const VOLUME_OWNER: u32 = 1000;
@@ -122,33 +125,37 @@ impl Pool {
             .collect()
     }
 
-    pub fn create(&self, id: &str, mib: u32) -> Result<Disk> {
+    pub fn create(&self, id: &str, mib: u32) -> Result<DiskFile> {
         let template = self.template(mib)?;
         let file = self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?;
-        file.lock().to("lock the disk")?;
-        rustix::fs::ioctl_ficlone(&file, &template).to("clone the disk template")?;
+        reflink(&template, &file).to("clone the disk template")?;
         read_ahead(&file, &template);
-        Ok(Disk { device: LoopDevice::attach(&file, Access::Buffered, &self.label)?, file, new: true })
+        let mut disk = self.attach_file(file)?;
+        disk.new = true;
+        Ok(disk)
     }
 
-    pub fn create_from(&self, id: &str, snapshot: &str, mib: u32) -> Result<Disk> {
+    pub fn create_from(&self, id: &str, snapshot: &str, mib: u32) -> Result<DiskFile> {
         let source = self.snapshots.open_disk(snapshot)?;
-        rustix::fs::ioctl_ficlone(self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?, source)
-            .to("clone the snapshot")?;
+        reflink(&source, &self.open_disk(id, OFlags::CREATE | OFlags::EXCL)?).to("clone the snapshot")?;
         self.attach(id, mib)
     }
 
-    /// Grows a copy, which takes the disk's place once it is whole.
+    /// Grows a copy, which takes the disk's place once it is whole. A guest kernel grows its own filesystem.
     fn grow(&self, id: &str, mib: u32) -> Result<()> {
-        let (_lock, directory) = (self.lock(id)?, self.drafts.directory()?);
+        let disk = self.lock(id)?;
+        if is_marked(&disk).to("read the disk's mark")? {
+            return disk.set_len(u64::from(mib) * MIB).and_then(|()| disk.sync_all()).to("grow the disk");
+        }
+        let directory = self.drafts.directory()?;
         let draft = directory.path().join(id);
         grow::grow(&clone_file(&self.path(id), &draft).to("clone the disk")?, mib)?;
         self.replace(id, &draft)?;
         self.disks.sync_all().to("grow the disk")
     }
 
-    /// Puts a disk of at least this size on a loop device, once the device that last had it has let go.
-    pub fn attach(&self, id: &str, mib: u32) -> Result<Disk> {
+    /// A disk of at least this size, once whatever last had it has let go.
+    pub fn attach(&self, id: &str, mib: u32) -> Result<DiskFile> {
         if self.size_mib(id)? < mib {
             self.grow(id, mib)?;
         }
@@ -156,9 +163,24 @@ impl Pool {
     }
 
     /// The file is a disk that nothing else has attached.
-    pub fn attach_file(&self, file: File) -> Result<Disk> {
-        file.lock().to("lock the disk")?;
-        Ok(Disk { device: LoopDevice::attach(&file, Access::Direct, &self.label)?, file, new: false })
+    pub fn attach_file(&self, file: File) -> Result<DiskFile> {
+        DiskFile::lock(file, &self.label)
+    }
+
+    /// What a boot has besides its disk. A read-only copy may also be of a snapshot's disk.
+    pub fn open_volumes(&self, sandbox: &str, attachments: &[Attachment]) -> Result<Vec<Volume>> {
+        check_attachments(attachments)?;
+        let open = |Attachment { volume, path, copy }: &Attachment| {
+            let file = if !copy {
+                self.volumes.take(volume, sandbox)
+            } else if self.snapshots.contains(volume) {
+                self.drafts.private_copy(&self.snapshots.open_disk(volume)?).to("copy the snapshot")
+            } else {
+                self.volumes.copy(volume)
+            };
+            Ok(Volume { path: path.clone(), read_only: *copy, file: self.attach_file(file?)? })
+        };
+        attachments.iter().map(open).collect()
     }
 
     /// Waits until a disk is unmounted, and makes it durable.
@@ -271,7 +293,9 @@ fn format_pool(data: &DataDir, path: &Path) -> Result<()> {
     let host = rustix::fs::statvfs(&data.path).to("measure the data directory")?;
     let size = (host.f_blocks * host.f_frsize).clamp(SMALLEST_POOL, LARGEST_POOL) / MIB * MIB;
     let options = "-q -f -m reflink=1 -s size=4096 -d cowextsize=1 -l size=64m";
-    format(size, &path.with_extension("xfs.draft"), path, |draft| MKFS_XFS.run(&words(options), Some(draft)))
+    format(size, &path.with_extension("xfs.draft"), path, |draft| {
+        Ok(MKFS_XFS.run(&words(options), Some(draft)).map(drop)?)
+    })
 }
 
 fn format_disk(directory: &Path, mib: u32, path: &Path) -> Result<()> {
@@ -285,8 +309,29 @@ fn format_disk(directory: &Path, mib: u32, path: &Path) -> Result<()> {
     format(u64::from(mib) * MIB, &directory.join("draft"), path, |draft| {
         MKFS_EXT4.run(&words(&options), Some(draft))?;
         // A first mount's own note of this may not reach the hardware, and without it a journal is ignored.
-        DEBUGFS.run(&["-w", "-R", "feature needs_recovery"], Some(draft))
+        DEBUGFS.run(&["-w", "-R", "feature needs_recovery"], Some(draft))?;
+        drop_backups(draft, mib).to("lay out a disk")
     })
+}
+
+/// Nothing reads the spare superblocks, and each would be one more extent to clone for every sandbox.
+fn drop_backups(disk: &Path, mib: u32) -> io::Result<()> {
+    const GROUP_BYTES: u64 = 128 * MIB;
+    const BLOCK_BYTES: u64 = 4096;
+    const DESCRIPTOR_BYTES: u64 = 64;
+    // Rounded down, since a last group may be left out.
+    let groups = u64::from(mib) * MIB / GROUP_BYTES;
+    let length = BLOCK_BYTES + (groups * DESCRIPTOR_BYTES).next_multiple_of(BLOCK_BYTES);
+    let (disk, hole) =
+        (File::options().write(true).open(disk)?, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
+    // They start the groups whose numbers are powers of these.
+    for base in [3, 5, 7] {
+        for group in std::iter::successors(Some(1), |group| Some(group * base)).take_while(|&it| it < groups)
+        {
+            rustix::fs::fallocate(&disk, hole, group * GROUP_BYTES, length)?;
+        }
+    }
+    Ok(())
 }
 
 /// Quite empty, since some programs refuse a directory that has `lost+found`.
@@ -297,7 +342,7 @@ pub fn format_volume(mib: u32, path: &Path) -> Result<()> {
     let options = format!("{},root_owner={VOLUME_OWNER}:{VOLUME_OWNER}", ext4_options(mib));
     format(u64::from(mib) * MIB, &path.with_extension("draft"), path, |draft| {
         MKFS_EXT4.run(&words(&options), Some(draft))?;
-        DEBUGFS.run(&["-w", "-R", "rmdir lost+found"], Some(draft))
+        Ok(DEBUGFS.run(&["-w", "-R", "rmdir lost+found"], Some(draft)).map(drop)?)
     })
 }
 
@@ -307,7 +352,7 @@ fn ext4_options(mib: u32) -> String {
     // reads the bitmaps of eight flex groups, so those are small.
     format!(
         "-q -F -b 4096 -I 256 -i 16384 -m 0 -G 2 -J size={} -O {DISK_FEATURES} \
-         -E lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1",
+         -E lazy_itable_init=1,lazy_journal_init=1,packed_meta_blocks=1",
         (mib / 256).clamp(4, 32),
     )
 }
@@ -317,12 +362,7 @@ fn words(options: &str) -> Vec<&str> {
 }
 
 /// Makes a filesystem in `draft`, and names it `path` once it is whole and durable.
-fn format(
-    size: u64,
-    draft: &Path,
-    path: &Path,
-    mkfs: impl Fn(&Path) -> Result<String, ToolError>,
-) -> Result<()> {
+fn format(size: u64, draft: &Path, path: &Path, mkfs: impl Fn(&Path) -> Result<()>) -> Result<()> {
     // A killed host's mkfs may still be writing to the old draft.
     unless_absent(fs::remove_file(draft)).to_path("remove", draft)?;
     let file = File::create_new(draft).to_path("create", draft)?;

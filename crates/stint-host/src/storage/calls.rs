@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stint_wire::host::{Condition, FreezeCause};
-use stint_wire::storage::{Item, Kind, Request};
+use stint_wire::storage::{Attachment, Item, Kind, Request};
 use tokio::sync::Semaphore;
 
 use super::snapshots::DISK;
@@ -31,9 +31,11 @@ impl Host {
             Request::CreateVolume { volume, size_mib } => {
                 self.on_machine(move |machine| Ok(vec![machine.create_volume(&volume, size_mib)?])).await
             }
-            Request::Flatten { snapshot, image, max_mib } => {
+            Request::Flatten { snapshot, image, max_mib, emulated } => {
                 let _turn = FLATTENING.acquire().await;
-                let id = self.on_machine(move |machine| machine.flatten(&snapshot, &image, max_mib)).await?;
+                let id = self
+                    .on_machine(move |machine| machine.flatten(&snapshot, &image, max_mib, emulated))
+                    .await?;
                 Ok(vec![images::item(&self.machine.data.path, &id).ok_or_else(|| missing("image", &id))?])
             }
             Request::Remove { kind, id } => {
@@ -42,6 +44,24 @@ impl Host {
             Request::Inventory { group } => {
                 self.on_machine(move |machine| machine.inventory(group.as_deref())).await
             }
+        }
+    }
+
+    /// Has the writers of the volumes that a boot will copy write out what they hold. One that cannot is
+    /// copied as it would be after a power cut.
+    pub async fn flush_writers(self: &Arc<Self>, attachments: &[Attachment]) {
+        let copies = attachments.iter().filter(|attachment| attachment.copy);
+        for writer in copies.filter_map(|copy| self.machine.pool.volumes.writer(&copy.volume)) {
+            let Ok(mut sandbox) = self.turn(&writer).await else { continue };
+            let flushed = match subject_of(&sandbox) {
+                Some(subject) if sandbox.record.condition == Condition::Running => {
+                    // The watchdog must be able to freeze it meanwhile.
+                    drop(sandbox);
+                    wait::blocking(move || subject.flush_ahead()).await
+                }
+                _ => flush_still(&mut sandbox).await,
+            };
+            error::log(&writer, flushed);
         }
     }
 
@@ -67,7 +87,7 @@ impl Host {
                 machine.require_room(0)?;
                 // Most of the waiting for the disk is done while the sandbox runs on. If it has ended
                 // meanwhile, there is nothing to flush.
-                let _ = subject.map(|subject| subject.flush());
+                let _ = subject.map(|subject| subject.flush_ahead());
                 machine.pool.drafts.directory()
             })
             .await?;
@@ -114,22 +134,16 @@ impl Host {
             return self.capture_memory(sandbox, draft).await.map(Some);
         }
         finished(sandbox.cleanup.clone()).await.map_err(|failure| HostError::Failed(failure.message))?;
-        let (id, subject) = (sandbox.id.clone(), subject_of(sandbox));
-        self.on_machine(move |machine| {
-            let cgroup = machine.cgroups.child(&id);
-            let frozen = || Ok((!cgroup.is_freezing()).then_some(()));
-            error::log(&id, wait::until("every task to freeze", FREEZE_TIMEOUT, frozen));
-            machine.clone_disk(&id, subject.as_ref(), &draft).map(|()| None)
-        })
-        .await
+        flush_still(sandbox).await?;
+        let id = sandbox.id.clone();
+        self.on_machine(move |machine| machine.clone_disk(&id, &draft).map(|()| None)).await
     }
 }
 
 impl Machine {
-    /// The filesystem is flushed, never frozen, so no crash can leave it so. The clone is of one instant,
+    /// The filesystem is flushed beforehand, never frozen, so no crash can leave it so. The clone is of one instant,
     /// and its journal makes it whole when it is mounted.
-    pub fn clone_disk(&self, id: &str, subject: Option<&Subject>, draft: &Path) -> Result<()> {
-        subject.map_or(Ok(()), Subject::flush)?;
+    pub fn clone_disk(&self, id: &str, draft: &Path) -> Result<()> {
         clone_file(&self.pool.path(id), &draft.join(DISK)).to("clone the disk").map(drop)
     }
 
@@ -165,8 +179,30 @@ impl Machine {
     }
 }
 
+/// Writes out the files of a sandbox that is not running, if it has processes.
+async fn flush_still(sandbox: &mut Turn) -> Result<()> {
+    let Some(running) = sandbox.live.as_ref().map(|live| &live.running) else { return Ok(()) };
+    let (id, cgroup, wired) = (sandbox.id.clone(), running.cgroup.clone(), running.wired);
+    let subject = Subject::of(&id, running);
+    if wired {
+        // Its kernel has to run for this, which a save in progress would not expect.
+        sandbox.interrupt_save().await;
+    }
+    sandbox.read_meters();
+    let flushed = wait::blocking(move || {
+        let frozen = || Ok((!cgroup.is_freezing()).then_some(()));
+        error::log(&id, wait::until("every task to freeze", FREEZE_TIMEOUT, frozen));
+        subject.flush()
+    })
+    .await;
+    if wired {
+        sandbox.forgive_cpu();
+    }
+    flushed
+}
+
 fn subject_of(sandbox: &Turn) -> Option<Subject> {
-    sandbox.live.as_ref().map(|live| Subject::of(&live.running))
+    sandbox.live.as_ref().map(|live| Subject::of(&sandbox.id, &live.running))
 }
 
 pub(super) fn no_room() -> HostError {

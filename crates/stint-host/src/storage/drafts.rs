@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use crate::data_dir::try_lock;
+use crate::disk::reflink;
 use crate::error::{Context, Result, unless_absent};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
@@ -45,15 +46,14 @@ impl Drafts {
     /// A copy without a name, which lasts as long as something uses it.
     pub fn private_copy(&self, of: &File) -> io::Result<File> {
         let copy = tempfile::tempfile_in(&self.path)?;
-        rustix::fs::ioctl_ficlone(&copy, of)?;
+        reflink(of, &copy)?;
         Ok(copy)
     }
 }
 
-/// The kernel holds writers off meanwhile, so the copy is of one instant.
 pub fn clone_file(from: &Path, to: &Path) -> io::Result<File> {
     let copy = File::options().read(true).write(true).create_new(true).open(to)?;
-    rustix::fs::ioctl_ficlone(&copy, File::open(from)?)?;
+    reflink(&File::open(from)?, &copy)?;
     Ok(copy)
 }
 

@@ -16,7 +16,7 @@ use stint_image::{MKFS_EXT4, Tool};
 
 use super::images;
 use crate::disk::loop_device::{Access, LoopDevice};
-use crate::disk::{MIB, mount};
+use crate::disk::{MIB, is_marked, mount};
 use crate::error::{Context, HostError, Result};
 use crate::machine::Machine;
 use crate::sys;
@@ -36,14 +36,25 @@ const RESULT_ATTRIBUTE: &str = "trusted.stint.flattened";
 
 impl Machine {
     /// Returns the new image's id.
-    pub(super) fn flatten(&self, snapshot: &str, image: &str, max_mib: u32) -> Result<String> {
+    pub(super) fn flatten(
+        &self,
+        snapshot: &str,
+        image: &str,
+        max_mib: u32,
+        emulated: bool,
+    ) -> Result<String> {
         let (data_dir, directory) = (&self.data.path, self.pool.snapshots.directory(snapshot)?);
         if let Some(id) = earlier_result(&directory, image).filter(|id| images::path(data_dir, id).is_ok()) {
             return Ok(id);
         }
+        let lower = images::open(data_dir, image)?;
+        let disk = self.pool.snapshots.open_disk(snapshot)?;
+        let upper = if is_marked(&disk).to("read the snapshot's mark")? {
+            self.transcribe(snapshot, image, emulated, self.require_room(0)?)?
+        } else {
+            self.pool.drafts.private_copy(&disk).to("copy the snapshot")?
+        };
         let room = self.require_room(0)?;
-        let lower = File::open(images::path(data_dir, image)?).to("open the image")?;
-        let upper = self.pool.drafts.private_copy(&self.pool.snapshots.open_disk(snapshot)?);
         let mount = |file: &File, access| {
             // A label of its own keeps boots from sharing the device.
             let device = LoopDevice::attach(file, access, &format!("{}-flatten", self.data.name))?;
@@ -54,10 +65,8 @@ impl Machine {
             )
             .to("mount a layer")
         };
-        let layers = [
-            ("/image", mount(&lower, Access::ReadOnly)?),
-            ("/disk", mount(&upper.to("copy the snapshot")?, Access::Direct)?),
-        ];
+        let layers =
+            [("/image", mount(&lower, Access::ReadOnly)?), ("/disk", mount(&upper, Access::Direct)?)];
         let draft = images::draft(data_dir)?;
         // The namespace ends with the thread.
         let confined = || {

@@ -1,6 +1,6 @@
 //! The images of a data directory.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,11 @@ const IMAGES: &str = "images";
 
 pub fn path(data_dir: &Path, id: &str) -> Result<PathBuf> {
     stint_image::path(data_dir, id).filter(|path| path.is_file()).ok_or_else(|| missing("image", id))
+}
+
+/// Read-only. An image is a raw ext4 filesystem, so it serves as a guest's block device as it is.
+pub fn open(data_dir: &Path, id: &str) -> Result<File> {
+    File::open(path(data_dir, id)?).to("open the image")
 }
 
 pub fn item(data_dir: &Path, id: &str) -> Option<Item> {

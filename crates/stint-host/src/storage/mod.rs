@@ -7,16 +7,17 @@ mod flatten;
 mod images;
 mod ledger;
 mod snapshots;
+mod transcribe;
 mod volumes;
 
 use std::fs;
 use std::path::Path;
 
 pub use drafts::{Drafts, clone_file, sync};
-pub use images::remove_drafts as remove_image_drafts;
+pub use images::{open as open_image, remove_drafts as remove_image_drafts};
 pub use snapshots::{DISK, SHARING_PENDING, Snapshots};
 use stint_wire::storage::{Item, Kind};
-pub use volumes::{Mounted, Volumes};
+pub use volumes::{Mounted, Volume, Volumes, check_attachments};
 
 use crate::error::{Context, HostError, Result};
 

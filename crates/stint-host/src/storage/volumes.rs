@@ -1,4 +1,4 @@
-//! Volumes: ext4 files of a fixed size. A writer's loop device holds the file's lock.
+//! Volumes: ext4 files of a fixed size. A writer's loop device or VMM holds the file's lock.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -15,8 +15,8 @@ use stint_wire::storage::{Attachment, Item, Kind};
 use super::drafts::{Drafts, sync};
 use super::{LONGEST_ID, check_id, file_item, missing, names_in};
 use crate::data_dir::{path_of, try_lock};
-use crate::disk::loop_device::{Access, LoopDevice};
-use crate::disk::{self, MIB, mount};
+use crate::disk::loop_device::LoopDevice;
+use crate::disk::{self, DiskFile, MIB, mount};
 use crate::error::{Context, HostError, Result, unless_absent};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
@@ -34,6 +34,23 @@ pub struct Volumes {
     drafts: Drafts,
     /// By volume, the sandbox whose end has yet to flush it.
     writers: Mutex<HashMap<String, String>>,
+}
+
+/// A volume, or a private copy of one, on its way into a sandbox.
+pub struct Volume {
+    pub path: String,
+    /// The file is writable all the same, so that its journal can be replayed.
+    pub read_only: bool,
+    pub file: DiskFile,
+}
+
+impl Volume {
+    /// With the host's kernel.
+    pub fn mount(self) -> Result<Mounted> {
+        let Self { path, read_only, file } = self;
+        let root = mount::ext4(&file.attach()?.device, read_only).to_path("mount the volume for", &path)?;
+        Ok(Mounted { path, root })
+    }
 }
 
 /// A volume's filesystem, mounted nowhere yet.
@@ -86,15 +103,9 @@ impl Volumes {
         Ok(names_in(&self.root)?.iter().filter_map(|id| self.item(id)).collect())
     }
 
-    pub fn mount_all(&self, sandbox: &str, attachments: &[Attachment]) -> Result<Vec<Mounted>> {
-        check(attachments)?;
-        let mount = |Attachment { volume, path, copy }: &Attachment| {
-            let file = if *copy { self.copy(volume) } else { self.take(volume, sandbox) }?;
-            let device = LoopDevice::attach(&file, Access::Direct, &self.label)?;
-            let root = mount::ext4(&device, *copy).to(&format!("mount volume {volume}"))?;
-            Ok(Mounted { path: path.clone(), root })
-        };
-        attachments.iter().map(mount).collect()
+    /// The sandbox that may be writing to a volume.
+    pub fn writer(&self, id: &str) -> Option<String> {
+        self.writers.lock().get(id).cloned()
     }
 
     /// The volumes that a sandbox may write to.
@@ -127,7 +138,7 @@ impl Volumes {
         Ok(())
     }
 
-    fn take(&self, id: &str, sandbox: &str) -> Result<File> {
+    pub fn take(&self, id: &str, sandbox: &str) -> Result<File> {
         let file = self.lock(id)?;
         rustix::fs::fsetxattr(&file, WRITER_ATTRIBUTE, sandbox.as_bytes(), XattrFlags::empty())
             .to("note the volume's writer")?;
@@ -135,11 +146,12 @@ impl Volumes {
         Ok(file)
     }
 
-    /// Has all that a writer wrote before this call. Mounting the copy replays its journal.
-    fn copy(&self, id: &str) -> Result<File> {
+    /// Has all that the host's kernel was given before this call. Mounting the copy replays its journal.
+    pub fn copy(&self, id: &str) -> Result<File> {
         let file = self.file(id)?;
-        let written_to = self.writers.lock().contains_key(id);
-        if written_to && let Some(device) = LoopDevice::find(&self.root.join(id), &self.label)? {
+        if self.writer(id).is_some()
+            && let Some(device) = LoopDevice::find(&self.root.join(id), &self.label)?
+        {
             // A second mount of a device joins the filesystem that the kernel already has.
             let flush =
                 |root: OwnedFd| -> io::Result<()> { Ok(rustix::fs::syncfs(File::open(path_of(&root))?)?) };
@@ -175,7 +187,7 @@ pub fn empty_bytes(mib: u32) -> u64 {
     MIB + u64::from(mib) * MIB / 4096
 }
 
-fn check(attachments: &[Attachment]) -> Result<()> {
+pub fn check_attachments(attachments: &[Attachment]) -> Result<()> {
     if attachments.len() > MOST_PER_SANDBOX {
         return Err(HostError::Failed(format!("a sandbox has at most {MOST_PER_SANDBOX} volumes")));
     }
@@ -209,7 +221,7 @@ mod tests {
     fn allowed(paths: &[&str]) -> bool {
         let attachment =
             |path: &&str| Attachment { volume: "v".to_owned(), path: (*path).to_owned(), copy: true };
-        check(&paths.iter().map(attachment).collect::<Vec<_>>()).is_ok()
+        check_attachments(&paths.iter().map(attachment).collect::<Vec<_>>()).is_ok()
     }
 
     #[test]
