@@ -31,6 +31,10 @@ impl Docker {
         let (socket, log_file) = (ground.path("docker.sock"), ground.path("docker.log"));
         let http = reqwest::Client::builder().unix_socket(socket.clone()).timeout(PATIENCE).build()?;
         let log = File::create(&log_file)?;
+        let runtime =
+            |runsc: &Runsc| json!({Runsc::NAME: {"path": runsc.program, "runtimeArgs": Runsc::FLAGS}});
+        let settings = ground.path("docker.json");
+        std::fs::write(&settings, json!({"runtimes": runsc.map_or(json!({}), runtime)}).to_string())?;
         // In the machine's network namespace, `--bridge=none` would delete a real Docker's bridge.
         let daemon = tools::command("unshare")
             .args(["--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", PRIVATELY, "sh"])
@@ -38,7 +42,8 @@ impl Docker {
             .args(["--exec-root=/run/docker", "--pidfile=/run/docker.pid"])
             .args(["--exec-opt=native.cgroupdriver=cgroupfs", "--cgroup-parent", &ground.cgroup])
             .arg(format!("--host=unix://{}", socket.display()))
-            .args(runsc.map(|it| format!("--add-runtime={}={}", Runsc::NAME, it.program.display())))
+            .arg("--config-file")
+            .arg(settings)
             .arg("--data-root")
             .arg(ground.path("docker"))
             .stdout(log.try_clone()?)

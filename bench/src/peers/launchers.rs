@@ -64,6 +64,7 @@ pub enum Limits {
 
 impl Runsc {
     pub const NAME: &str = "runsc";
+    pub(super) const FLAGS: [&str; 2] = ["--network=none", "--overlay2=none"];
 
     /// Runs the bundle of `runc`.
     pub(super) fn prepare(runc: &Runc) -> Result<Self> {
@@ -76,7 +77,7 @@ impl Runsc {
     pub fn run(&self, limits: Limits) -> Result<()> {
         let mut runsc = tools::command(&self.program);
         runsc.current_dir(&self.bundle).arg("--root").arg(self.bundle.join(Self::NAME));
-        runsc.args(["--network=none", "--overlay2=none"]);
+        runsc.args(Self::FLAGS);
         runsc.args((limits == Limits::None).then_some("--ignore-cgroups"));
         tools::output(runsc.args(["run", "bench"])).map(drop)
     }
