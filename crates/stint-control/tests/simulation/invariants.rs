@@ -11,6 +11,7 @@ use stint_core::price::Exact;
 use stint_core::sandbox::{Sandbox, State};
 use stint_core::saving::Saving;
 use stint_core::settings::{IdleMode, Labels, Size};
+use stint_core::snapshot::Mode;
 use stint_core::stored::Stored;
 use stint_core::time::{DAY, millis};
 use stint_core::{BudgetId, KeyId, Micros, SandboxId, StoredId, Timestamp};
@@ -196,6 +197,10 @@ impl World {
         let known = &self.memory.sandboxes;
         let latest =
             |id: &SandboxId| changed.iter().find(|sandbox| sandbox.id == *id).unwrap_or_else(|| &known[id]);
+        let holds_memory = |id: StoredId| {
+            let stored = self.memory.stored.iter().chain(new_stored).find(|stored| stored.id == id);
+            stored.and_then(Stored::snapshot).is_some_and(|snapshot| snapshot.mode == Mode::Memory)
+        };
         for (budget, purse) in budgets {
             let watched = self.memory.budgets.entry(budget.id).or_default();
             let raised = watched.limit.is_some_and(|limit| purse.limit > Some(limit));
@@ -208,8 +213,8 @@ impl World {
             };
             let binds_copies = forking.is_some_and(|source| watched.members.contains(&source));
             watched.members.extend(candidates.into_iter().chain(changed).filter_map(|sandbox| {
-                let inherits =
-                    binds_copies || sandbox.from.is_some_and(|from| watched.stored.contains(&from));
+                let carries_on = |from| watched.stored.contains(&from) && holds_memory(from);
+                let inherits = binds_copies || sandbox.from.is_some_and(carries_on);
                 let is_copy = inherits && !known.contains_key(&sandbox.id);
                 (is_copy || carries(sandbox.key, &sandbox.settings.labels)).then_some(sandbox.id)
             }));
