@@ -80,7 +80,7 @@ impl Activity {
     pub fn sample(&mut self, sandbox: &Sandbox, report: &Report, now: Timestamp) {
         let cpu = Duration::from_micros(report.cpu_us.saturating_sub(self.sampled_cpu_us));
         let elapsed = now.since(self.sampled_at.max(sandbox.ready_at.unwrap_or_default()));
-        let working = is_working(cpu, elapsed) || report.traffic != self.sampled_traffic;
+        let working = is_working(sandbox.boundary, cpu, elapsed) || report.traffic != self.sampled_traffic;
         if self.open_calls > 0 || (sandbox.settings.idle_mode == IdleMode::Activity && working) {
             self.touch(now);
         }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use crate::boundary::Isolation;
+use crate::boundary::{Boundary, Isolation};
 use crate::key::Key;
 use crate::meter::Meter;
 use crate::policy::Policy;
@@ -17,9 +17,12 @@ use crate::{Code, Refusal, SandboxId, Timestamp};
 
 /// Below one part in this many of a vCPU, a sandbox is not working.
 const IDLE_CPU_DIVISOR: u32 = 40;
+/// gVisor's kernel wakes every millisecond, even with nothing to run.
+const GVISOR_IDLE_CPU_DIVISOR: u32 = 10;
 
-pub fn is_working(cpu: Duration, elapsed: Duration) -> bool {
-    !cpu.is_zero() && cpu.saturating_mul(IDLE_CPU_DIVISOR) >= elapsed
+pub fn is_working(boundary: Boundary, cpu: Duration, elapsed: Duration) -> bool {
+    let divisor = if boundary == Boundary::Gvisor { GVISOR_IDLE_CPU_DIVISOR } else { IDLE_CPU_DIVISOR };
+    !cpu.is_zero() && cpu.saturating_mul(divisor) >= elapsed
 }
 
 /// What a new sandbox is made of.
