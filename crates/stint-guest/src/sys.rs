@@ -43,7 +43,8 @@ pub fn close_all_but(keep: &[BorrowedFd<'_>]) {
         }
         first = kept + 1;
     }
-    close_range(first, u32::MAX);
+    // gVisor refuses a higher one.
+    close_range(first, RawFd::MAX.cast_unsigned());
 }
 
 fn close_range(first: u32, last: u32) {
@@ -213,7 +214,7 @@ pub fn set_filesystem_ids(id: u32) {
 
 /// Brings up `lo`, and `eth0` with the guest's address and a default route through the gateway.
 pub fn configure_wire() -> io::Result<()> {
-    use stint_wire::network::{GATEWAY_ADDRESS, GUEST_ADDRESS, WIRE_PREFIX};
+    use stint_wire::network::{GATEWAY_ADDRESS, GATEWAY_MAC, GUEST_ADDRESS, WIRE_PREFIX};
 
     let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
     let address = |octets: [u8; 4]| {
@@ -237,6 +238,18 @@ pub fn configure_wire() -> io::Result<()> {
     )?;
     set(b"eth0", libc::SIOCSIFNETMASK, libc::__c_anonymous_ifr_ifru { ifru_netmask: address(mask) })?;
     set(b"eth0", libc::SIOCSIFFLAGS, up)?;
+
+    let mut mac = libc::sockaddr { sa_family: libc::ARPHRD_ETHER, sa_data: [0; 14] };
+    mac.sa_data[..6].copy_from_slice(&GATEWAY_MAC.map(|byte| libc::c_char::from_ne_bytes([byte])));
+    let neighbour = libc::arpreq {
+        arp_pa: address(GATEWAY_ADDRESS.octets()),
+        arp_ha: mac,
+        arp_flags: libc::ATF_PERM | libc::ATF_COM,
+        arp_netmask: address([0; 4]),
+        arp_dev: [0; 16],
+    };
+    // SAFETY: the request reads one `arpreq`.
+    succeeded(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSARP, &raw const neighbour) })?;
 
     // SAFETY: all zeroes is a route with no device, to nowhere.
     let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
