@@ -17,8 +17,10 @@ const OPEN_FILES: u64 = 65_536;
 /// Keeps init and the guest answering while the sandbox's processes fight for the processors.
 const NICE: i32 = -10;
 
-/// Under `/proc/sys`. Anyone may bind a low port and ping, and the gateway speaks no IPv6.
-const SETTINGS: [(&str, &str); 3] = [
+/// Under `/proc/sys`. The cgroup limits tasks, anyone may bind a low port and ping, and the gateway speaks
+/// no IPv6.
+const SETTINGS: [(&str, &str); 4] = [
+    ("kernel/threads-max", "4194304"),
     ("net/ipv4/ip_unprivileged_port_start", "0"),
     ("net/ipv4/ping_group_range", "0 65535"),
     ("net/ipv6/conf/eth0/disable_ipv6", "1"),
@@ -39,7 +41,6 @@ pub fn prepare() -> io::Result<()> {
     sys::configure_wire().to("configure the network")?;
     rustix::system::sethostname(HOSTNAME.as_bytes())?;
     setrlimit(Resource::Nofile, Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) })?;
-    // The cgroup limits tasks, and the kernel's default for a small machine is lower.
     setrlimit(Resource::Nproc, Rlimit { current: None, maximum: None })?;
     Ok(rustix::process::setpriority_process(None, NICE)?)
 }
@@ -54,11 +55,14 @@ fn load_modules() -> io::Result<()> {
     fs::remove_dir_all(MODULES_PATH)
 }
 
-/// The device files, by their serial numbers.
-pub fn drives() -> io::Result<Vec<String>> {
+/// Returns the device files, by their serial numbers.
+pub fn prepare_drives() -> io::Result<Vec<String>> {
     let mut drives = Vec::new();
     for entry in fs::read_dir("/sys/block")? {
         let entry = entry?;
+        // The host schedules their requests.
+        fs::write(entry.path().join("queue/scheduler"), "none")?;
+        fs::write(entry.path().join("queue/wbt_lat_usec"), "0")?;
         let serial = fs::read_to_string(entry.path().join("serial")).unwrap_or_default();
         drives
             .extend(serial.parse::<usize>().map(|it| (it, format!("/dev/{}", entry.file_name().display()))));

@@ -1,5 +1,6 @@
 //! The sandbox within the machine: its cgroup, its namespaces and its PID 1.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -25,6 +26,7 @@ type Report = Result<(), String>;
 pub struct Sandbox {
     pub pidfd: OwnedFd,
     channel: UnixStream,
+    is_held: Cell<bool>,
 }
 
 impl Sandbox {
@@ -39,19 +41,19 @@ impl Sandbox {
         sys::unshare(libc::CLONE_NEWPID).to("make a PID namespace")?;
         let pid = sys::fork(&[theirs.as_fd()], || become_guest(&theirs, memory_bytes))?;
         drop(theirs);
-        let sandbox = Self { pidfd: pidfd_open(pid, PidfdFlags::empty())?, channel };
+        let sandbox =
+            Self { pidfd: pidfd_open(pid, PidfdFlags::empty())?, channel, is_held: Cell::new(false) };
         sandbox.hear().map(|()| sandbox)
     }
 
     pub fn start(&self, start: &Start) -> io::Result<()> {
         set("pids.max", start.tasks)?;
-        // The kernel sizes this by the machine's memory.
-        fs::write("/proc/sys/kernel/threads-max", start.tasks.max(1 << 16).to_string())?;
         send(&self.channel, start)?;
         self.hear()
     }
 
     pub fn hold(&self) -> io::Result<()> {
+        self.is_held.set(true);
         set("cgroup.freeze", 1)?;
         let deadline = Instant::now() + FREEZE_TIMEOUT;
         let is_frozen =
@@ -63,7 +65,7 @@ impl Sandbox {
     }
 
     pub fn resume(&self) -> io::Result<()> {
-        set("cgroup.freeze", 0)
+        if self.is_held.take() { set("cgroup.freeze", 0) } else { Ok(()) }
     }
 
     fn hear(&self) -> io::Result<()> {
@@ -95,7 +97,7 @@ fn prepare_and_start(init: &UnixStream, memory_bytes: u64) -> io::Result<(String
     rustix::process::setsid()?;
     let staged = root::stage(memory_bytes)?;
     let (drives, listener) =
-        (kernel::drives().to("list the drives")?, control::listen().to("listen for calls")?);
+        (kernel::prepare_drives().to("prepare the drives")?, control::listen().to("listen for calls")?);
     let oom_counter = Some(File::open("/sys/fs/cgroup/memory.events")?);
     send::<Report>(init, &Ok(()))?;
 

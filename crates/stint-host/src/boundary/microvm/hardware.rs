@@ -38,11 +38,14 @@ const TRANSLATED_CODE_MIB: u64 = 64;
 const BLANK_DRIVE_BYTES: u64 = 1 << 44;
 
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet loglevel=2 panic=-1 reboot=t pci=off iommu=off audit=0 \
-                              no_timer_check cryptomgr.notests transparent_hugepage=madvise";
+                              no_timer_check cryptomgr.notests transparent_hugepage=madvise psi=0 lsm=landlock";
 /// A frozen guest must not take the time that it lost for a fault.
 const FREEZABLE: &str = "tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
 /// These guard a real processor, and emulation makes them slow.
-const UNGUARDED: &str = "mitigations=off init_on_alloc=0";
+const UNGUARDED: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off hardened_usercopy=off";
+
+/// The emulator is slow at these, and programs do without them.
+const EMULATED_PROCESSOR: &str = "max,la57=off,svm=off,erms=off,fsrm=off,smap=off,smep=off,pku=off,pks=off";
 
 /// All that saved state must have in common with the machine that it is loaded into.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +107,8 @@ impl Shape {
                 "-chardev socket,id=monitor,fd={MONITOR_FD},server=on,wait=off -mon monitor,mode=control"
             ),
             format!("-chardev socket,id=line,fd={LINE_FD},server=on,wait=off -serial chardev:line"),
-            format!("-netdev tap,id=wire,fd={TAP_FD} -device virtio-net-device,netdev=wire,mac={mac}"),
+            format!("-netdev tap,id=wire,fd={TAP_FD}"),
+            format!("-device virtio-net-device,netdev=wire,mac={mac},guest_announce=off"),
         ];
         let drives = (0..FIRST_VOLUME_DRIVE + self.volumes).map(|number| drive(number, has_drives));
         let options: Vec<_> = options.into_iter().chain(drives).collect();
@@ -120,10 +124,18 @@ impl Shape {
         arguments
     }
 
+    /// Differs between templates that were booted differently.
+    pub fn recipe(self) -> String {
+        format!(
+            "{} {KERNEL_OPTIONS} {FREEZABLE} {UNGUARDED}",
+            self.arguments(Origin::Template, true).join(" ")
+        )
+    }
+
     fn processors(self) -> String {
         let vcpu = self.vcpu;
         if self.emulated {
-            format!("-smp {vcpu} -cpu max,la57=off,svm=off -accel tcg,tb-size={TRANSLATED_CODE_MIB}")
+            format!("-smp {vcpu} -cpu {EMULATED_PROCESSOR} -accel tcg,tb-size={TRANSLATED_CODE_MIB}")
         } else {
             let accelerator =
                 format!("-add-fd fd={KVM_FD},set={KVM_FD} -accel kvm,device=/dev/fdset/{KVM_FD}");

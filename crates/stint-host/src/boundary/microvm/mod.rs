@@ -53,6 +53,9 @@ pub struct MicroVm {
     templates: Templates,
     /// By sandbox. They stay connected, because QEMU may drop what it has not read of a closed one.
     lines: Mutex<HashMap<String, Arc<Line>>>,
+    /// How each frozen sandbox's flush went. A flush lets a guest run outside its grant, and one that
+    /// refuses to answer could have it repeated for ever. So there is one for each freeze.
+    flushes: Mutex<HashMap<String, Result<(), String>>>,
 }
 
 impl MicroVm {
@@ -63,6 +66,7 @@ impl MicroVm {
             finder: Finder::new(cache_dir),
             templates: Templates::new(cache_dir),
             lines: Mutex::default(),
+            flushes: Mutex::default(),
         }
     }
 
@@ -77,6 +81,10 @@ impl MicroVm {
     fn sync(&self, processes: &Processes, action: Action, patrol: &dyn Fn() -> Result<()>) -> Result<()> {
         let timeout = patience(SYNC_TIMEOUT, processes.cgroup.load_spec()?.emulated);
         self.line(processes)?.call(action, "write its files", timeout, patrol)
+    }
+
+    fn hold(&self, processes: &Processes) -> Result<()> {
+        processes.while_thawed(|| self.sync(processes, Action::Hold, &|| Ok(())))
     }
 
     fn start_machine(&self, installation: &Installation, plan: Plan) -> Result<(Instance, Line)> {
@@ -175,7 +183,13 @@ impl Boundary for MicroVm {
     }
 
     fn flush(&self, processes: &Processes) -> Result<()> {
-        processes.while_thawed(|| self.sync(processes, Action::Hold, &|| Ok(())))
+        if !processes.cgroup.is_told_to_freeze() {
+            return self.flush_ahead(processes);
+        }
+        let earlier = self.flushes.lock().get(&processes.id).cloned();
+        let outcome = earlier.unwrap_or_else(|| self.hold(processes).map_err(|error| error.explain()));
+        self.flushes.lock().insert(processes.id.clone(), outcome.clone());
+        outcome.map_err(|problem| HostError::Failed(format!("{problem}; wake the sandbox, and try again")))
     }
 
     fn flush_ahead(&self, processes: &Processes) -> Result<()> {
@@ -189,6 +203,7 @@ impl Boundary for MicroVm {
     }
 
     fn thaw(&self, processes: &Processes) -> Result<()> {
+        self.flushes.lock().remove(&processes.id);
         error::log(&processes.id, self.line(processes).and_then(|line| line.resume()));
         processes.cgroup.set_frozen(false)
     }
@@ -198,13 +213,15 @@ impl Boundary for MicroVm {
     }
 
     fn wind_down(&self, processes: &Processes) -> Result<()> {
-        self.flush(processes)
+        let is_flushed = self.flushes.lock().get(&processes.id) == Some(&Ok(()));
+        if is_flushed { Ok(()) } else { self.hold(processes) }
     }
 
     fn forget_image(&self, _id: &str) {}
 
     fn clear(&self, id: &str) -> Result<()> {
         self.lines.lock().remove(id);
+        self.flushes.lock().remove(id);
         Ok(())
     }
 }

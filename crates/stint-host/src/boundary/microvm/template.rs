@@ -5,7 +5,7 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ use rustix::fs::CWD;
 use rustix::mount::OpenTreeFlags;
 use sha2::{Digest, Sha256};
 
-use super::hardware::{DEVICES, Drives, Origin, RAM, Shape};
+use super::hardware::{DEVICES, Drives, RAM, Shape};
 use super::installation::Installation;
 use super::patience;
 use super::qemu::{Qemu, Site};
@@ -21,12 +21,16 @@ use crate::boundary::BOOT_TIMEOUT;
 use crate::boundary::wire::{Device, Wire};
 use crate::cgroup::Cgroup;
 use crate::data_dir::try_lock;
+use crate::disk::MIB;
 use crate::error::{Context, Result, unless_absent};
 use crate::wait::{self, RELEASE_TIMEOUT};
 
 /// The name carries the version of the layout. Each template has a directory, which is also its lock.
 const DIRECTORY: &str = "microvm-v1";
-const KEPT: usize = 24;
+/// What the cache may hold before one more is added.
+const ROOM: u64 = 4096 * MIB;
+/// An entry counts for at least this much, so that empty ones go too.
+const SMALLEST_ENTRY: u64 = 16 * MIB;
 
 pub struct Templates {
     directory: PathBuf,
@@ -46,7 +50,7 @@ impl Templates {
     /// Makes it if need be, in the cgroup of the sandbox that wants it.
     pub fn get(&self, installation: &Installation, shape: Shape, cgroup: &Cgroup) -> Result<Template> {
         let Shape { vcpu, memory_mib, .. } = shape;
-        let hardware = Sha256::digest(shape.arguments(Origin::Template, true).join(" "));
+        let hardware = Sha256::digest(shape.recipe());
         let name = format!("{}-{vcpu}-{memory_mib}-{}", installation.digest, hex::encode(&hardware[..8]));
         if let Ok(template) = Template::open(&self.directory.join(&name)) {
             return Ok(template);
@@ -72,6 +76,7 @@ impl Templates {
             };
             attempt().to_path("lock", &path)
         })
+        .inspect(|entry| mark_as_used(&entry.lock))
     }
 
     /// Removes those that were used longest ago. Running sandboxes keep theirs.
@@ -80,8 +85,12 @@ impl Templates {
         let mut entries: Vec<_> =
             entries.filter_map(|it| Some((it.metadata().ok()?.modified().ok()?, it.path()))).collect();
         entries.sort();
-        for (_, path) in entries.iter().rev().skip(KEPT) {
-            if let Ok(Some(_locked)) = Entry::try_lock(path) {
+        let mut total = 0;
+        for (_, path) in entries.iter().rev() {
+            total += fs::metadata(path.join(RAM)).map_or(0, |it| it.blocks() * 512).max(SMALLEST_ENTRY);
+            if total > ROOM
+                && let Ok(Some(_locked)) = Entry::try_lock(path)
+            {
                 let _ = fs::remove_file(path.join(DEVICES));
                 let _ = fs::remove_dir_all(path);
             }
@@ -91,7 +100,7 @@ impl Templates {
 
 pub struct Entry {
     pub path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Entry {
@@ -102,7 +111,7 @@ impl Entry {
             other => other?,
         };
         let is_ours = try_lock(&lock)? && rustix::fs::fstat(&lock)?.st_nlink > 0;
-        Ok(is_ours.then(|| Self { path: path.to_owned(), _lock: lock }))
+        Ok(is_ours.then(|| Self { path: path.to_owned(), lock }))
     }
 }
 
@@ -114,7 +123,7 @@ impl Template {
         let devices = fs::read(held.join(DEVICES))?;
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let ram = rustix::mount::open_tree(CWD, held.join(RAM), flags)?;
-        let _ = directory.set_modified(SystemTime::now());
+        mark_as_used(&directory);
         Ok(Self { ram, devices })
     }
 
@@ -122,6 +131,10 @@ impl Template {
     pub fn start(&self, site: &Site, shape: Shape, drives: Drives) -> Result<Qemu> {
         Qemu::reload(site, shape, drives, &self.devices, Some(self.ram.as_fd()))?.carry_on()
     }
+}
+
+fn mark_as_used(entry: &File) {
+    let _ = entry.set_modified(SystemTime::now());
 }
 
 /// A kernel prepares all of its memory at boot.
