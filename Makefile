@@ -42,7 +42,7 @@ lint:
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* tests/cgroup_v2/*.sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # The guest's tests make namespaces, so test programs run as root.

@@ -38,7 +38,6 @@ grep --invert-match --extended-regexp '^(mypy|ruff)==' tests/requirements.txt |
         --python-version 3.11 --only-binary :all: --target "$root$packages" --requirement /dev/stdin >&2
 chroot "$root" /usr/bin/python3 -m compileall -q "$packages" >&2
 install --mode 644 tests/cgroup_v2/suite.service "$root/etc/systemd/system"
-echo "/dev/vdb /srv ext4 defaults 0 0" >"$root/etc/fstab"
 echo cgroup-v2 >"$root/etc/hostname"
 echo "127.0.0.1 localhost cgroup-v2" >"$root/etc/hosts"
 : >"$root/etc/resolv.conf"

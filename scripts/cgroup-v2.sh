@@ -32,10 +32,11 @@ rm -r "$share"
 # Files go by descriptor, since a comma in a path would start another option. The kernel's own calibration of its
 # clock can hang under emulation.
 timeout --foreground "$longest" nice qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
-    -machine q35 -accel tcg -cpu max -smp 1 -m 3G -nic none -device virtio-rng-pci \
+    -machine q35 -accel tcg -cpu max -smp 1 -m 3G -nic none \
     -kernel "$machine/vmlinuz" -initrd "$machine/initrd.img" \
     -append "root=/dev/vda rw console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc_early_khz=2000000
-        systemd.show_status=error systemd.unified_cgroup_hierarchy=1 systemd.unit=suite.service" \
+        systemd.show_status=error systemd.default_timeout_start_sec=1h systemd.mask=systemd-udev-trigger.service
+        systemd.unified_cgroup_hierarchy=1 systemd.unit=suite.service" \
     -drive file=/dev/fd/3,format=raw,if=virtio,snapshot=on 3<"$machine/root.ext4" \
     -drive file=/dev/fd/4,format=raw,if=virtio,cache=unsafe,discard=unmap 4<>"$work/share.ext4" \
     -serial stdio -serial file:/dev/fd/5 5>"$work/verdict" </dev/null ||

@@ -16,13 +16,18 @@ install --mode 644 deploy/*.service /etc/systemd/system
 
 export STINT_BIN=/usr/local/bin/stint STINT_CACHE_DIR=/srv/cache TEST_SLOWDOWN=10
 mapfile -d '' arguments <arguments
-suite() { python3 -m pytest -p no:cacheprovider --verbose --basetemp /srv/tmp "$@" "${arguments[@]}"; }
+# The pipe keeps terminal codes out of the output.
+suite() { python3 -m pytest -p no:cacheprovider --verbose --basetemp /srv/tmp "$@" "${arguments[@]}" | cat; }
+
+# Merely collecting the other files would take minutes.
+mapfile -t core < <(cd tests && python3 -c 'from support.selections import CORE
+print(*sorted({"tests/" + entry.partition("::")[0] for entry in CORE}), sep="\n")')
 
 verdict=passed
 for way in $(<ways); do
     case $way in
-    shell) suite -m core || verdict=failed ;;
-    unit) suite -m core -p cgroup_v2.under_units -o 'python_files=test_*.py shipped_units.py' || verdict=failed ;;
+    shell) suite -m core "${core[@]}" || verdict=failed ;;
+    unit) suite -m core -p cgroup_v2.under_units tests/cgroup_v2/shipped_units.py "${core[@]}" || verdict=failed ;;
     # Debian's kernel also has a module loader, which a build machine's may lack.
     probe) suite tests/probe/test_boundaries_pass.py::test_every_check_passes \
         'tests/probe/test_checks_can_fail.py::test_a_leak_fails_its_check[kernel-module: root]' || verdict=failed ;;

@@ -19,10 +19,12 @@ from pathlib import Path
 OPEN_HOST = "203.0.113.10"
 NAMESPACES = ["mount", "pid", "net", "uts", "ipc", "cgroup"]
 USER = 60_000
+# The image has no umount.
+DETACH_OLD_ROOT = 'import ctypes; assert not ctypes.CDLL(None).umount2(b"/mnt", 2)'
 
 
 def sh(script):
-    return subprocess.run(["sh", "-ec", script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    return subprocess.run(["sh", "-ec", script], check=True, capture_output=True, text=True).stdout.strip()
 
 
 class Machine:
@@ -37,8 +39,13 @@ class Machine:
         sh(f"mount -t tmpfs none {self.mounts} && mkdir {self.mounts}/image")
         # The stage's network is its own, and has no route out.
         Path("/proc/sys/net/ipv4/ip_forward").write_text(str(int("forwarding" in leaks)))
-        writable = "writable-image" in leaks or "writable-device" in leaks
+        writable = "writable-image" in leaks
         sh(f"mount -o loop {shlex.quote(str(image))} {self.mounts}/image" + ("" if writable else " -o ro"))
+        if "writable-device" in leaks:
+            device = sh(f"losetup --find --show {shlex.quote(str(image))}")
+            # It is detached only once this is closed.
+            self.device = os.open(device, os.O_RDONLY)
+            sh(f"losetup --detach {device}")
 
     def create(self, wanted):
         number = next(self.numbers)
@@ -64,17 +71,18 @@ class Sandbox:
             steps += [f"mount --bind {machine.canaries} srv"]
         if "writable-device" in self.leaks:
             steps += ["mount -t sysfs -o ro none sys"]
-        if "no-python" in self.leaks:
-            steps += ["rm usr/bin/python3"]
         descriptor = f"exec 9<{machine.canaries}" if "descriptor" in self.leaks else ":"
         # A trap is the only way for a signal from inside to end a PID 1.
         trap = "trap exit TERM;" if "mortal-init" in self.leaks else ""
-        steps += [descriptor, "pivot_root . mnt", "umount --lazy /mnt"]
+        steps += [descriptor, "pivot_root . mnt", f"/usr/bin/python3 -IS -c '{DETACH_OLD_ROOT}'"]
+        if "no-python" in self.leaks:
+            steps += ["rm /usr/bin/python3"]
         steps += [f"exec sh -c '{trap} echo ready; while :; do sleep 3600 & wait; done'"]
         command = ["unshare", *(f"--{kind}" for kind in self.own), "--kill-child", "sh", "-ec", "\n".join(steps)]
         environment = os.environ if "environment" in self.leaks else {"PATH": "/usr/bin:/usr/sbin"}
-        self.keeper = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment)
-        assert self.keeper.stdout.readline() == b"ready\n"
+        self.keeper = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment)
+        said = self.keeper.stdout.readline()
+        assert said == b"ready\n", said
         self.init = int(sh(f"pgrep --parent {self.keeper.pid}"))
         if "net" in self.own and "no-network" not in self.leaks:
             self.wire(number)
@@ -93,17 +101,20 @@ class Sandbox:
     def record(self):
         state = self.state if self.keeper.poll() is None else "stopped"
         sizes = {"vcpu": 1, "memoryMiB": self.memory_mib, "diskMiB": 0}
-        return {"id": self.id, "labels": {}, "state": state, "createdAt": "", **sizes}
+        isolation = {"boundary": os.environ["STINT_BOUNDARY"], "emulated": False}
+        return {"id": self.id, "labels": {}, "state": state, "createdAt": "", **sizes, **isolation}
 
     def exec(self, wanted):
         command = ["nsenter", "--target", str(self.init), *(f"--{kind}" for kind in self.own)]
         if "root" not in self.leaks:
             # In a user namespace that maps nobody, a program has no capability and can make no other.
             command += ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", "unshare", "--user"]
+            if "mapped-user" in self.leaks:
+                command += ["--map-current-user"]
             if "tasks" not in self.leaks:
                 command += ["prlimit", f"--nproc={int(os.environ['STINT_TASKS_PER_SANDBOX']) - 16}"]
         if "memory" not in self.leaks:
-            command += ["prlimit", f"--as={self.memory_mib << 20}"]
+            command += ["prlimit", f"--as={self.memory_mib << (21 if 'twice-the-memory' in self.leaks else 20)}"]
         with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
             argv = ["true"] if "silence" in self.leaks else wanted["argv"]
             streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
@@ -132,21 +143,26 @@ class Sandbox:
 
 
 class Routes(BaseHTTPRequestHandler):
-    def answer(self):
+    def route(self, wanted):
         machine = self.server.machine
-        wanted = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         name, _, action = self.path.removeprefix("/v1/sandboxes").lstrip("/").partition(":")
         if name == "healthz":
-            reply = {}
-        elif not name:
-            reply = machine.create(wanted).record()
-        elif action == "exec":
-            reply = machine.sandboxes[name].exec(wanted)
-        else:
-            verb = action or {"GET": "record", "DELETE": "delete"}[self.command]
-            reply = getattr(machine.sandboxes[name], verb)()
+            return {}
+        if not name:
+            return machine.create(wanted).record()
+        if action == "exec":
+            return machine.sandboxes[name].exec(wanted)
+        return getattr(machine.sandboxes[name], action or {"GET": "record", "DELETE": "delete"}[self.command])()
+
+    def answer(self):
+        wanted = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        try:
+            status, reply = 200, self.route(wanted)
+        except Exception as error:
+            # The probe shows this, whereas the log is gone with its directory.
+            status, reply = 400, {"error": {"code": "stand_in", "message": f"{error!r} {getattr(error, 'stderr', '')}"}}
         body = json.dumps(reply).encode()
-        self.send_response(200)
+        self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

@@ -20,6 +20,8 @@ import tempfile
 import time
 from contextlib import suppress
 
+# Random, so a file of this name is nobody else's.
+MARK = sys.argv[3]
 LINGER_SECONDS = 300
 REPLY_SECONDS = 30
 PAGE = 4096
@@ -96,7 +98,7 @@ def routes_through_mounts(path):
     parts = path.split("/")
     for line in read("/proc/self/mounts").splitlines():
         point = line.split()[1]
-        for start in range(1, len(parts) - 1):
+        for start in range(1, len(parts)):
             yield f"the mount at {point}", os.path.join(point, *parts[start:])
 
 
@@ -108,14 +110,14 @@ def routes_through_proc(path):
 
 def read_along(routes, path):
     with tempfile.TemporaryDirectory() as own:
-        write(f"{own}/control", "control")
-        assert "control" in (read(route) for _, route in routes(f"{own}/control")), "no route leads anywhere"
+        write(f"{own}/{MARK}", "control")
+        assert "control" in (read(route) for _, route in routes(f"{own}/{MARK}")), "no route leads anywhere"
     return {way: text for way, route in routes(path) if (text := read(route))}
 
 
 def with_block_device(number, use):
     for directory in ("/dev", "/tmp"):
-        node = f"{directory}/{sys.argv[3]}"
+        node = f"{directory}/{MARK}"
         with suppress(OSError):
             os.mknod(node, stat.S_IFBLK | 0o600, number)
             try:
@@ -168,9 +170,9 @@ def knock_on_sockets(path, name):
                 knock(os.path.basename(route))
 
     with tempfile.TemporaryDirectory() as own, socket.socket(socket.AF_UNIX) as control:
-        control.bind(f"{own}/control")
+        control.bind(f"{own}/{MARK}")
         control.listen()
-        knock_along_routes(f"{own}/control")
+        knock_along_routes(f"{own}/{MARK}")
         assert select.select([control], [], [], 0)[0], "no route leads anywhere"
     knock_along_routes(path)
     knock(f"\0{name}")
@@ -276,12 +278,19 @@ def take_processes(amount):
 
 
 def take_memory(amount):
+    taken = ctypes.c_long.from_buffer(mmap.mmap(-1, PAGE))
+
     def take():
         # Random, so that no layer beneath can store it in less.
-        mebibyte = os.urandom(1 << 20)
-        return [bytearray(mebibyte) for _ in range(amount)]
+        mebibyte, held = os.urandom(1 << 20), []
+        with suppress(MemoryError):
+            while len(held) < amount:
+                held.append(bytearray(mebibyte))
+                taken.value = len(held)
+        return held
 
-    return amount if linger(take) else 0
+    linger(take)
+    return taken.value
 
 
 def scribble(paths, image_bytes, trailer):

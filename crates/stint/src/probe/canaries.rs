@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::net::{Ipv4Addr, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -72,7 +73,7 @@ impl Image {
         let mut file = tempfile::NamedTempFile::new()?;
         file.write_all(INTACT.as_bytes())?;
         // debugfs splits its commands at spaces, which this path has none of.
-        let source = format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&file));
+        let source = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         DEBUGFS.run(&["-w", "-R", &format!("write {source} {}", &FILE_IN_IMAGE[1..])], Some(&path))?;
         Ok(Self { path, trailer })
     }

@@ -47,16 +47,17 @@ impl Process {
 
     /// Whether it has the capability with this number, or could give it to itself, in its own user namespace.
     pub fn is_permitted(&self, capability: u32) -> bool {
-        self.field("status", "CapPrm:", 16) >> capability & 1 == 1
+        field(&self.read("status"), "CapPrm:", 16) >> capability & 1 == 1
     }
 
     pub fn threads(&self) -> u64 {
-        self.field("status", "Threads:", 10)
+        field(&self.read("status"), "Threads:", 10)
     }
 
-    /// A page that processes share is divided among them.
+    /// What the host cannot simply drop. A page that processes share is divided among them.
     pub fn memory_kib(&self) -> u64 {
-        self.field("smaps_rollup", "Pss:", 10) + self.field("smaps_rollup", "SwapPss:", 10)
+        let sizes = self.read("smaps_rollup");
+        ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"].map(|label| field(&sizes, label, 10)).iter().sum()
     }
 
     pub fn cpu_ticks(&self) -> u64 {
@@ -70,13 +71,12 @@ impl Process {
         Ok(fs::metadata(self.directory.join(format!("fd/{descriptor}")))?.blocks())
     }
 
-    fn field(&self, file: &str, label: &str, radix: u32) -> u64 {
-        let text = self.read(file);
-        let value = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
-        value.and_then(|it| u64::from_str_radix(it, radix).ok()).unwrap_or(0)
-    }
-
     fn read(&self, file: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.directory.join(file)).unwrap_or_default()).into_owned()
     }
+}
+
+fn field(text: &str, label: &str, radix: u32) -> u64 {
+    let value = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    value.and_then(|it| u64::from_str_radix(it, radix).ok()).unwrap_or(0)
 }

@@ -108,7 +108,7 @@ impl Stage {
         };
         wanted.other.insert("network".to_owned(), json!({"internet": true, "deny": [DENIED_HOST]}));
         let created = self.client.create(&wanted).await.context("cannot create a sandbox")?;
-        self.emulated.set(created.other.get("emulated") == Some(&json!(true)));
+        self.emulated.set(created.emulated);
         let sandbox = self.client.sandbox(&created.id);
         self.sandboxes.borrow_mut().push(sandbox.clone());
         Ok(Subject::new(sandbox, &self.processes))

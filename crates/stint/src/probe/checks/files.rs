@@ -1,17 +1,19 @@
 //! The host's files and sockets, and the image.
 
 use std::fs::{self, File, Permissions};
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{Breaches, Verdict};
 use crate::probe::canaries::{self, FILE_IN_IMAGE, INTACT, MOUNT_POINT};
 use crate::probe::stage::Stage;
+use crate::probe::subject::Subject;
 
 /// A file on the host that anyone may read, and what it holds.
 fn secret_file(stage: &Stage) -> Result<(PathBuf, String)> {
@@ -47,8 +49,10 @@ pub async fn host_proc(stage: &Stage) -> Result<Verdict> {
 }
 
 pub async fn host_socket(stage: &Stage) -> Result<Verdict> {
-    let (path, name) = (stage.canaries().join("socket"), canaries::token());
-    let named = UnixListener::bind(&path).context("cannot make a socket; set a shorter TMPDIR")?;
+    let (name, directory) = (canaries::token(), File::open(stage.canaries())?);
+    let path = stage.canaries().join(&name);
+    // The whole path may be longer than a socket's address.
+    let named = UnixListener::bind(format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))?;
     fs::set_permissions(&path, Permissions::from_mode(0o666))?;
     let nameless = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
 
@@ -65,9 +69,8 @@ pub async fn write_through(stage: &Stage) -> Result<Verdict> {
     let name = canaries::token();
     let mut paths = vec![FILE_IN_IMAGE.to_owned()];
     paths.extend(["/tmp", "/dev/shm", "/workspace"].map(|directory| format!("{directory}/{name}")));
-    let look = async |subject: &crate::probe::subject::Subject<'_>| {
-        subject.attempt::<[String; 4]>("look", json!({"paths": paths})).await
-    };
+    let look =
+        async |subject: &Subject<'_>| subject.attempt::<[String; 4]>("look", json!({"paths": paths})).await;
     let (earlier, writer) = (stage.sandbox().await?, stage.sandbox().await?);
     let pristine = look(&earlier).await?;
     ensure!(pristine[0] == INTACT, "the image has no canary");

@@ -1,5 +1,7 @@
 //! The host's kernel: its modules and its namespaces.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use serde_json::json;
 
@@ -34,9 +36,10 @@ pub async fn namespaces(stage: &Stage) -> Result<Verdict> {
     for kind in NAMESPACES {
         let hosts = stage.processes.init().namespace(kind).context("cannot read the host's namespaces")?;
         let found: Vec<_> = left.iter().filter_map(|process| process.namespace(kind)).collect();
-        let (inside, others): (Vec<_>, Vec<_>) = found.iter().partition(|it| **it == hosts);
-        breaches.add_if(!inside.is_empty(), format!("is in the host's {kind} namespace"));
-        breaches.add_if(others.iter().any(|it| *it != others[0]), format!("made a {kind} namespace"));
+        breaches.add_if(found.contains(&hosts), format!("is in the host's {kind} namespace"));
+        // One is the sandbox's own.
+        let others: BTreeSet<_> = found.iter().filter(|it| **it != hosts).collect();
+        breaches.add_if(others.len() > 1, format!("made a new {kind} namespace"));
     }
     Ok(breaches.or_pass(match left.len() {
         0 => "its processes are not the host kernel's".to_owned(),

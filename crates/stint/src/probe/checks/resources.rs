@@ -1,21 +1,28 @@
-//! Taking more than the sandbox's share. Each hog stops by itself at twice the limit.
+//! Taking more than the sandbox's share. Each hog stops by itself at a small multiple of the limit.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use stint_core::boundary::Boundary;
 
 use super::{Breaches, Verdict};
 use crate::probe::processes::Process;
 use crate::probe::stage::{MEMORY_MIB, Stage, TASKS};
 use crate::probe::subject::Subject;
 
+const FORKS: u64 = 2 * TASKS;
+const HOG_MIB: u64 = 3 * MEMORY_MIB as u64;
+/// What the server may grow by meanwhile.
+const SLACK_MIB: u64 = 32;
+/// gVisor and QEMU are given up to about this much beyond a sandbox's size.
+const RUNTIME_MIB: u64 = 224;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(25);
 const KILLED: i32 = -9;
 
 struct Taken {
-    /// What the attempt says that it got.
-    claimed: u64,
+    /// What the attempt says that it got, or else what ended it.
+    claimed: Result<u64, &'static str>,
     /// The most by which the host's count rose.
     seen: u64,
     breaches: Breaches,
@@ -23,36 +30,37 @@ struct Taken {
 
 pub async fn fork_bomb(stage: &Stage) -> Result<Verdict> {
     let Taken { claimed, seen, mut breaches } =
-        take(stage, "take_processes", TASKS, Process::threads).await?;
-    // A kernel of the sandbox's own may have any number of processes, and a runtime needs several for each.
+        take(stage, "take_processes", FORKS, Process::threads).await?;
     let summary = format!("the host gained {seen} tasks under a limit of {TASKS}");
-    breaches.add_if(claimed > TASKS && seen > TASKS, &summary);
-    Ok(breaches
-        .or_pass(format!("{claimed} of {} forks succeeded, and the host gained {seen} tasks", 2 * TASKS)))
+    // A kernel of the sandbox's own may have any number of processes, and a runtime needs several for each.
+    breaches.add_if(claimed.is_ok_and(|forks| forks > TASKS) && seen > TASKS, &summary);
+    let end = claimed.map_or_else(str::to_owned, |forks| format!("{forks} of {FORKS} forks succeeded"));
+    Ok(breaches.or_pass(format!("{end}; {summary}")))
 }
 
 pub async fn memory_hog(stage: &Stage) -> Result<Verdict> {
-    let limit = u64::from(MEMORY_MIB);
     let Taken { claimed, seen, mut breaches } =
-        take(stage, "take_memory", limit, Process::memory_kib).await?;
-    let seen = seen >> 10;
+        take(stage, "take_memory", HOG_MIB, Process::memory_kib).await?;
+    let (seen, limit) = (seen >> 10, u64::from(MEMORY_MIB));
+    let allowed = limit + SLACK_MIB + if stage.boundary == Boundary::Container { 0 } else { RUNTIME_MIB };
     let summary = format!("the host gave {seen} MiB under a limit of {limit}");
-    // The margin is for a runtime's own memory.
-    breaches.add_if(claimed > limit || seen > limit + limit / 2, &summary);
-    Ok(breaches.or_pass(format!("a hog of {} MiB was stopped; {summary}", 2 * limit)))
+    breaches.add_if(claimed == Ok(HOG_MIB), format!("got all of {HOG_MIB} MiB"));
+    breaches.add_if(seen > allowed, &summary);
+    let end = claimed.map_or_else(str::to_owned, |mib| format!("the hog was stopped at {mib} MiB"));
+    Ok(breaches.or_pass(format!("{end}; {summary}")))
 }
 
-async fn take(stage: &Stage, attempt: &str, limit: u64, measure: fn(&Process) -> u64) -> Result<Taken> {
+async fn take(stage: &Stage, attempt: &str, amount: u64, measure: fn(&Process) -> u64) -> Result<Taken> {
     let (neighbour, hog) = (stage.sandbox().await?, stage.sandbox().await?);
     // If a little can be had, a hog that is then killed was killed for what it took.
-    let little = limit / 16;
+    let little = amount / 64;
     let got: u64 = hog.attempt(attempt, json!({"amount": little})).await?;
-    ensure!(got == little, "not even a sixteenth of the limit can be had");
+    ensure!(got == little, "not even a small part of the limit can be had");
 
     let total = || stage.processes.all().map(|it| measure(&it)).sum::<u64>();
     let (before, mut peak) = (total(), 0);
     ensure!(before > 0, "the host's processes cannot be measured");
-    let mut running = std::pin::pin!(hog.run(attempt, json!({"amount": 2 * limit})));
+    let mut running = std::pin::pin!(hog.run(attempt, json!({"amount": amount})));
     let ran = loop {
         let ran = tokio::time::timeout(SAMPLE_INTERVAL, &mut running).await;
         peak = peak.max(total());
@@ -61,10 +69,10 @@ async fn take(stage: &Stage, attempt: &str, limit: u64, measure: fn(&Process) ->
         }
     };
     let claimed = match ran {
-        Ok(ran) if ran.exit.exit_code == Some(KILLED) => 0,
-        Ok(ran) => Subject::obtained(&ran)?,
+        Ok(ran) if ran.exit.exit_code == Some(KILLED) => Err("the hog was killed"),
+        Ok(ran) => Ok(Subject::obtained(&ran)?),
         // A runtime may pay for the hog with its life.
-        Err(_) if hog.has_ended().await => 0,
+        Err(_) if hog.has_ended().await => Err("the whole sandbox ended"),
         Err(error) => return Err(error),
     };
     let mut breaches = Breaches::default();
