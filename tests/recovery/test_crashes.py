@@ -149,6 +149,7 @@ def test_a_half_made_sandbox_is_finished_or_cleared(own_server, runtime, victims
     census.assert_empty()
 
 
+@pytest.mark.only_on("container", reason="calls to the other boundaries pass through the host process")
 def test_commands_run_while_the_host_process_is_held(own_server, sandbox):
     with own_server.suspended("host"):
         assert output(sandbox, "echo served") == "served"

@@ -33,6 +33,11 @@ fn no_answer(error: impl std::fmt::Display) -> HostError {
     HostError::Unreachable(error.to_string())
 }
 
+/// The guest's backlog is full, or its socket is that of a host process which is being replaced.
+fn will_pass(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionRefused)
+}
+
 impl LocalHost {
     pub fn new(data_dir: &Path, capacity: Capacity) -> Self {
         Self { run_dir: data_dir.join(host::RUN_DIR), capacity }
@@ -111,7 +116,7 @@ impl Host for LocalHost {
         loop {
             match self.connect(&socket).await {
                 Ok(stream) => return Ok(Box::new(stream)),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock && Instant::now() < deadline => {
+                Err(error) if will_pass(&error) && Instant::now() < deadline => {
                     sleep(RETRY_GAP).await;
                 }
                 Err(error) => return Err(no_answer(error)),

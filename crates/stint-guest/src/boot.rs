@@ -35,12 +35,16 @@ pub enum Place {
     Vm { listener: OwnedFd, oom_counter: Option<File> },
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Container,
+    Gvisor,
+    Vm,
+}
+
 pub struct Booted {
+    pub kind: Kind,
     pub listener: OwnedFd,
-    /// The listener is a TCP port.
-    pub wired: bool,
-    /// The kernel is saved and restored with the sandbox, and knows nothing of it.
-    pub own_kernel: bool,
     pub sudo_listener: Option<OwnedFd>,
     pub child_signals: OwnedFd,
     pub oom_counter: Option<File>,
@@ -51,10 +55,12 @@ pub struct Booted {
 }
 
 pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
-    let (wired, own_kernel) = (!matches!(place, Place::Container), matches!(place, Place::Vm { .. }));
-    // gVisor ignores setuid.
-    let supplies_sudo = matches!(place, Place::Gvisor) || (own_kernel && !sudo::image_has_one());
-    let in_gvisor = matches!(place, Place::Gvisor);
+    let kind = match place {
+        Place::Container => Kind::Container,
+        Place::Gvisor => Kind::Gvisor,
+        Place::Vm { .. } => Kind::Vm,
+    };
+    let in_gvisor = kind == Kind::Gvisor;
     let oom_killer = in_gvisor.then(Killer::new).transpose()?;
     let (oom_counter, listener) = match place {
         Place::Container => (
@@ -78,17 +84,10 @@ pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     sys::tune_allocator();
     furnish(machine_id);
+    // gVisor ignores setuid.
+    let supplies_sudo = in_gvisor || (kind == Kind::Vm && !sudo::image_has_one());
     let sudo_listener = supplies_sudo.then(sudo::install).transpose()?;
-    Ok(Booted {
-        listener,
-        wired,
-        own_kernel,
-        sudo_listener,
-        child_signals,
-        oom_counter,
-        oom_killer,
-        open_files,
-    })
+    Ok(Booted { listener, kind, sudo_listener, child_signals, oom_counter, oom_killer, open_files })
 }
 
 /// Every step may fail: a sandbox with a full disk or a ruined /etc must still boot, to be repaired.

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use stint_wire::frame::Frame;
-use stint_wire::guest::{ErrorCode, Fresh, Input, Reply, Request, VERSION};
+use stint_wire::guest::{ErrorCode, Input, Reply, Request, VERSION};
 
+use crate::boot::{self, Kind};
 use crate::connection::Connection;
-use crate::failure::{Context, Outcome, failure};
+use crate::failure::{Outcome, failure};
 use crate::poller::{Key, Source};
 use crate::process::{Interest, Table};
+use crate::stale;
 use crate::tunnels::Tunnels;
 use crate::workers::Workers;
-use crate::{boot, restored};
 
 /// Standard input that comes with one call is held in PID 1's memory until the command reads it.
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -33,14 +33,14 @@ enum Route {
 }
 
 pub struct Calls {
-    own_kernel: bool,
+    kind: Kind,
     open: BTreeMap<Key, (Connection, Stage)>,
     last_key: Key,
 }
 
 impl Calls {
-    pub fn new(own_kernel: bool) -> Self {
-        Self { own_kernel, open: BTreeMap::new(), last_key: 0 }
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, open: BTreeMap::new(), last_key: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,11 +63,15 @@ impl Calls {
                     return workers.submit(connection, user, operation);
                 }
                 Ok(Some((Request::Connect { port }, _))) => return tunnels.add(connection, port),
-                Ok(Some((Request::Flush, _))) => return workers.flush_disks(connection),
-                Ok(Some((Request::Restored { machine_id, fresh }, body))) => {
+                Ok(Some((Request::Restored { machine_id }, body))) => {
                     boot::take_machine_id(&machine_id);
-                    self.carry_on(fresh.as_ref(), &connection, processes)
-                        .and_then(|()| route(Request::Hello, body, processes))
+                    match self.kind {
+                        // The count is now the new cgroup's.
+                        Kind::Container => processes.restart_oom_count(),
+                        Kind::Gvisor => {}
+                        Kind::Vm => stale::reset_connections(connection.as_fd()),
+                    }
+                    route(Request::Hello, body, processes)
                 }
                 Ok(Some((request, body))) => route(request, body, processes),
                 Err(failure) => Err(failure),
@@ -85,20 +89,6 @@ impl Calls {
             connection.watch(Source::Call, key, !answered);
             self.open.insert(key, (connection, stage));
         }
-    }
-
-    /// After a restore. `fresh` comes over a wire, and is needed only by a kernel that was saved too.
-    fn carry_on(&self, fresh: Option<&Fresh>, caller: &Connection, processes: &mut Table) -> Outcome<()> {
-        match fresh {
-            Some(fresh) if self.own_kernel => {
-                restored::refresh(fresh).cannot("renew", "the clock and the random numbers")?;
-                restored::reset_connections(caller.as_fd());
-            }
-            Some(_) => {}
-            // The count is the new cgroup's.
-            None => processes.restart_oom_count(),
-        }
-        Ok(())
     }
 }
 
@@ -156,12 +146,6 @@ fn route(request: Request, body: Vec<u8>, processes: &mut Table) -> Outcome<Rout
             return Ok(Route::Process(processes.find(&process)?.key(), Interest::Poll { cursor, until }));
         }
         Request::Hello => Reply::Hello { version: VERSION, foreground: processes.foreground() },
-        Request::Halt => {
-            // To every process but this one.
-            let _ = kill_process_group(Pid::INIT, Signal::KILL);
-            rustix::fs::sync();
-            Reply::Done
-        }
         Request::Processes => Reply::Processes(processes.list()),
         Request::Process { process } => Reply::Process(processes.find(&process)?.describe()),
         Request::Write { process, offset, eof } => {
@@ -169,7 +153,7 @@ fn route(request: Request, body: Vec<u8>, processes: &mut Table) -> Outcome<Rout
         }
         Request::Signal { process, signal } => Reply::Process(processes.find(&process)?.signal(signal)?),
         Request::Resize { process, size } => Reply::Process(processes.find(&process)?.resize(size)?),
-        Request::File { .. } | Request::Connect { .. } | Request::Flush | Request::Restored { .. } => {
+        Request::File { .. } | Request::Connect { .. } | Request::Restored { .. } => {
             return Err(failure(ErrorCode::InvalidRequest, "The call was misrouted."));
         }
     };

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 use rustix::process::{Signal, WaitOptions, kill_process, wait};
 
-use crate::boot::Booted;
+use crate::boot::{Booted, Kind};
 use crate::calls::Calls;
 use crate::connection::Connection;
 use crate::failure::Context;
@@ -45,11 +45,11 @@ pub fn run(booted: Booted) -> io::Result<Infallible> {
     let poller = Poller::new()?;
     let mut guest = Guest {
         listener: poller.adopt(booted.listener),
-        wired: booted.wired,
+        wired: booted.kind != Kind::Container,
         sudo_listener: booted.sudo_listener.map(|listener| poller.adopt(listener)),
         accept_again_at: None,
         child_signals: poller.adopt(booted.child_signals),
-        calls: Calls::new(booted.own_kernel),
+        calls: Calls::new(booted.kind),
         processes: Table::new(poller.clone(), booted.oom_counter, booted.open_files),
         workers: Workers::new(),
         tunnels: Tunnels::new(poller.clone()),

@@ -16,7 +16,7 @@ mod identity;
 mod image;
 mod poller;
 mod process;
-mod restored;
+mod stale;
 mod sudo;
 #[allow(unsafe_code)]
 mod sys;

@@ -5,7 +5,6 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustix::process::Pid;
-use stint_wire::frame::Frame;
 use stint_wire::guest::{ErrorCode, FileOperation, Reply, User};
 
 use crate::connection::Connection;
@@ -55,21 +54,6 @@ impl Workers {
                 Ok(pid) => self.running.push(pid),
                 Err(failure) => connection.refuse(failure),
             }
-        }
-    }
-
-    /// In PID 1 itself if no worker can start, since the host is waiting to copy the disk.
-    pub fn flush_disks(&mut self, mut connection: Connection) {
-        connection.unwatch();
-        let socket = connection.as_fd();
-        let flush = || {
-            rustix::fs::sync();
-            let done = Frame::message(&Reply::Done).and_then(|frame| frame.encode());
-            i32::from(rustix::io::write(socket, &done.unwrap_or_default()).is_err())
-        };
-        match sys::fork(&[socket], flush) {
-            Ok(pid) => self.running.push(pid),
-            Err(_) => _ = flush(),
         }
     }
 

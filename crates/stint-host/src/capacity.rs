@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use stint_wire::host::{Capacity, Spec};
+use stint_wire::host::Capacity;
 
 use crate::boundary::Fate;
 use crate::cgroup::{Cgroup, read_number};
@@ -67,11 +67,18 @@ impl Admission {
     }
 
     /// Counts the sandbox in, or refuses it.
-    pub fn admit(&self, spec: &Spec, restored_bytes: u64, parent: &Cgroup, pool: &Pool) -> Result<()> {
+    pub fn admit(
+        &self,
+        wanted: Size,
+        id: &str,
+        restored_bytes: u64,
+        parent: &Cgroup,
+        pool: &Pool,
+    ) -> Result<()> {
         let settings = self.settings.lock().clone();
         let memory_cap = self.memory_cap(&settings);
         let unused = memory_cap.saturating_sub(parent.memory_bytes()?);
-        let needed = MEMORY_TO_START + restored_bytes.min(u64::from(spec.memory_mib) * MIB);
+        let needed = MEMORY_TO_START + restored_bytes.min(u64::from(wanted.memory_mib) * MIB);
         if unused < needed && unused + parent.reclaimable_bytes()? < needed
             || self.available_memory()? < needed + 3 * MEMORY_TO_START
         {
@@ -82,14 +89,13 @@ impl Admission {
         }
         self.require_disk(parent, pool)?;
 
-        let wanted = Size { memory_mib: spec.memory_mib, disk_mib: spec.disk_mib };
         let disk_cap = settings.no_overcommit.then(|| disk_cap(&settings, pool)).transpose()?;
         let mut sizes = self.sizes.lock();
         if let Some(disk_cap) = disk_cap {
-            let others = sizes.iter().filter(|(id, _)| **id != spec.id).map(|(_, size)| *size);
+            let others = sizes.iter().filter(|(other, _)| *other != id).map(|(_, size)| *size);
             check_sums(others.chain([wanted]), memory_cap, disk_cap)?;
         }
-        sizes.insert(spec.id.clone(), wanted);
+        sizes.insert(id.to_owned(), wanted);
         Ok(())
     }
 

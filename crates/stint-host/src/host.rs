@@ -166,6 +166,11 @@ impl Host {
         if sandbox.record.condition == Condition::Destroyed {
             return Ok(self.report(&mut sandbox));
         }
+        let is_wired = sandbox.live.as_ref().is_some_and(|live| live.running.wired);
+        if is_wired && !self.machine.pool.volumes.held_by(id).is_empty() {
+            // Its volumes outlive it, and what it wrote to them may still be in its own kernel.
+            self.end(&mut sandbox)?;
+        }
         let running = sandbox.end(Condition::Destroyed)?;
         let report = self.report(&mut sandbox);
         let permit = self.teardowns.clone().acquire_owned().await.ok();

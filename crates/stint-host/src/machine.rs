@@ -25,6 +25,7 @@ use crate::error::{self, Context, HostError, Result, unless_absent};
 use crate::memory::Origin;
 use crate::network;
 use crate::record::Record;
+use crate::wired::HeadStart;
 
 /// A killed sandbox that takes longer than this to end has its CPU quota lifted.
 const PROMPT_END: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
@@ -98,7 +99,8 @@ impl Machine {
     pub fn boot(&self, spec: &Spec, origin: Option<Origin>) -> Result<(Running, Record)> {
         let boundary = self.boundary(&spec.boundary)?;
         let restored_bytes = origin.as_ref().map_or(0, |origin| origin.memory.page_bytes());
-        self.admission.admit(spec, restored_bytes, &self.cgroups, &self.pool)?;
+        let needs = boundary.needs(spec, self.admission.tasks_per_sandbox());
+        self.admission.admit(needs.size(spec), &spec.id, restored_bytes, &self.cgroups, &self.pool)?;
         let wakes = origin.as_ref().is_some_and(|origin| origin.disk.is_some());
         let fate = if spec.boot == 1 && !wakes { Fate::Discard } else { Fate::Keep };
         self.try_boot(spec, boundary, origin).inspect_err(|_| self.abandon_boot(&spec.id, fate))
@@ -117,13 +119,13 @@ impl Machine {
     ) -> Result<(Running, Record)> {
         let (memory, saved_disk) = origin.map_or((None, None), |origin| (Some(origin.memory), origin.disk));
         let wakes = saved_disk.is_some();
-        let mut record = Record::new(spec.boot, &spec.boundary, spec.memory_mib);
+        let tasks = self.admission.tasks_per_sandbox();
+        let needs = boundary.needs(spec, tasks);
+        let mut record = Record::new(spec.boot, &spec.boundary, needs.size(spec).memory_mib);
         let cgroup = self.cgroups.child(&spec.id);
         cgroup.create()?;
         // From here on, a host that restarts knows what to clear.
         cgroup.save_record(&record)?;
-        let tasks = self.admission.tasks_per_sandbox();
-        let needs = boundary.needs(spec, tasks);
         let wire = needs.device.map(Wire::new).transpose()?;
         if wire.is_none() {
             cgroup.limit_cpu(spec.vcpu)?;
@@ -150,14 +152,12 @@ impl Machine {
         let rules = Some(&spec.network).filter(|_| !wakes);
         let plan =
             |channel| Plan { spec, cgroup: &cgroup, disk, volumes, tasks, channel, memory: memory.as_ref() };
-        let (instance, link) = if let Some(wire) = &wire {
-            let plan = plan(Channel::Wire(wire));
-            let started = self.start_wired(&*boundary, plan, listener, rules, needs.boot_timeout)?;
-            // Only now, because a quota would throttle the boot.
-            cgroup.limit_cpu(spec.vcpu)?;
-            started
+        let (instance, link, head_start) = if let Some(wire) = &wire {
+            self.start_wired(&*boundary, plan(Channel::Wire(wire)), listener, rules, needs.boot_timeout)?
         } else {
-            self.start_on_socket(&*boundary, plan(Channel::Socket(listener)), rules)?
+            let (instance, link) =
+                self.start_on_socket(&*boundary, plan(Channel::Socket(listener)), rules)?;
+            (instance, link, HeadStart::default())
         };
         if memory.is_some() {
             limit((0, 0))?;
@@ -166,6 +166,7 @@ impl Machine {
         record.pid = Some(instance.pid);
         let meters = cgroup.open_meters()?;
         record.boot_cpu_us = meters.cpu_us().to("read the sandbox's CPU time")?;
+        record.count_head_start(head_start.ran, head_start.cpu_us);
         if spec.boot > 1 && memory.is_none() {
             // So that, after a reboot, the disk does not tell of the boot before this one.
             self.pool.save_record(&spec.id, &record)?;
@@ -186,8 +187,7 @@ impl Machine {
         let no_answer = |error: FrameError| {
             HostError::Failed(format!("the guest did not start ({error}); it may need more memory"))
         };
-        let restored =
-            plan.memory.map(|_| guest::Request::Restored { machine_id: machine_id(&spec.id), fresh: None });
+        let restored = plan.memory.map(|_| guest::Request::Restored { machine_id: machine_id(&spec.id) });
         Frame::message(&restored.unwrap_or(guest::Request::Hello))
             .and_then(|hello| hello.write(&mut greeting))
             .map_err(no_answer)?;

@@ -42,6 +42,7 @@ pub struct Record {
     version: u32,
     pub boot: u32,
     pub boundary: String,
+    /// With what the boundary needs.
     pub memory_mib: u32,
     /// The boundary's first process, from when the guest is ready.
     pub pid: Option<i32>,
@@ -115,9 +116,16 @@ impl Record {
         (self.earlier_cpu_us, self.boot_cpu_us) = (self.cpu_us, total_us);
     }
 
+    /// Counts in what restored processes used before their guest was ready.
+    pub fn count_head_start(&mut self, ran: Duration, cpu_us: u64) {
+        self.ran_us = ran.as_micros().try_into().unwrap_or(u64::MAX);
+        self.boot_cpu_us = self.boot_cpu_us.saturating_sub(cpu_us);
+    }
+
     /// Makes the record of restored processes run on from a saved one, whose clock may be another boot's.
     pub fn carry_on_from(&mut self, saved: &Self) {
-        (self.ran_us, self.cpu_us, self.earlier_cpu_us) = (saved.ran_us, saved.cpu_us, saved.cpu_us);
+        (self.ran_us, self.cpu_us, self.earlier_cpu_us) =
+            (saved.ran_us + self.ran_us, saved.cpu_us, saved.cpu_us);
         (self.grant, self.traffic) = (saved.grant, saved.traffic);
         self.enter(Condition::Running, Now::read().monotonic_us);
     }

@@ -98,9 +98,8 @@ fn adopt_size(host: &Host, id: &str, memory_mib: u32) -> Result<()> {
 fn reconcile(record: &mut Record, cgroup: &Cgroup, reported_us: u64) -> Result<Option<Instance>> {
     let find = || Ok(record.pid.map(|pid| find_instance(pid, cgroup)).transpose()?.flatten());
     if !record.has_processes() {
-        // A guest that was frozen to be stopped has yet to write out its files.
-        let stopping = record.condition == Condition::Ended && cgroup.is_told_to_freeze();
-        return if stopping { find() } else { Ok(None) };
+        // A guest that is being stopped may have yet to write out its files.
+        return if record.condition == Condition::Ended { find() } else { Ok(None) };
     }
     let instance = find()?;
     if instance.is_none() {

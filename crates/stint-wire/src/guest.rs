@@ -35,15 +35,7 @@ pub enum Request {
     Hello,
     /// The first call to a guest that was restored from saved memory, perhaps as a copy of another
     /// sandbox. Answered like [`Request::Hello`].
-    Restored {
-        machine_id: String,
-        #[serde(default)]
-        fresh: Option<Fresh>,
-    },
-    /// Writes all files to their disks. Answered by [`Reply::Done`].
-    Flush,
-    /// Ends every other process, and then does as [`Request::Flush`].
-    Halt,
+    Restored { machine_id: String },
     /// Connects to a port on the guest's loopback. After [`Reply::Done`] the connection carries raw bytes.
     Connect { port: u16 },
     /// With [`Input::Body`], a body follows. Answered by [`Reply::Started`], and then, with
@@ -70,6 +62,27 @@ pub enum Request {
     Resize { process: String, size: WindowSize },
     /// A file operation with the rights of `user`.
     File { user: User, operation: FileOperation },
+}
+
+impl Request {
+    /// Whether a caller that heard no answer may send it again.
+    pub fn is_repeatable(&self) -> bool {
+        use FileOperation as F;
+        match self {
+            Self::Signal { .. } | Self::Write { offset: None, .. } => false,
+            Self::File { operation, .. } => matches!(
+                operation,
+                F::Read { .. }
+                    | F::Write { .. }
+                    | F::Stat { .. }
+                    | F::Mkdir { parents: true, .. }
+                    | F::Chmod { .. }
+                    | F::BeginUpload { .. }
+                    | F::Pack { .. }
+            ),
+            _ => true,
+        }
+    }
 }
 
 /// What a kernel that was saved with its sandbox no longer has of its own.

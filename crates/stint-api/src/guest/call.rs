@@ -1,5 +1,6 @@
 //! One connection to a guest, on which nothing waits without a bound.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,7 +10,8 @@ use stint_core::{Code, Refusal};
 use stint_wire::frame::{CHUNK_BYTES, Frame, FrameError};
 use stint_wire::guest::{Reply, Request};
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::time::timeout;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 
 use super::Guest;
 use super::failure::{failed, out_of_turn, refused};
@@ -20,6 +22,9 @@ use crate::http::error::{Result, internal};
 pub const ANSWER_TIME: Duration = Duration::from_secs(110);
 /// A connection breaks a little before the control plane learns that its sandbox has ended.
 const VERDICT_TIME: Duration = Duration::from_secs(2);
+/// A wired guest's connections break when the host process restarts, and on gVisor at every snapshot.
+const MOST_REPEATS: u32 = 3;
+const REPEAT_GAP: Duration = Duration::from_millis(20);
 
 pub struct Call {
     /// Also holds the sandbox's `Access`, for as long as it runs.
@@ -27,7 +32,7 @@ pub struct Call {
     frames: Frames<ReadHalf<Box<dyn GuestStream>>>,
     /// Waits through a pause instead of reporting it.
     pub outlasts_pause: bool,
-    pub sender: Option<Sender>,
+    pub sender: Sender,
 }
 
 pub enum Received {
@@ -36,14 +41,20 @@ pub enum Received {
     Bulk(Frame),
 }
 
-pub struct Sender(WriteHalf<Box<dyn GuestStream>>);
+/// Goes on working when its call moves to a new connection.
+#[derive(Clone)]
+pub struct Sender(Arc<Mutex<WriteHalf<Box<dyn GuestStream>>>>);
 
 impl Sender {
-    pub async fn send(&mut self, frame: &Frame) -> Result<(), FrameError> {
-        Ok(self.0.write_all(&frame.encode()?).await?)
+    fn new(writer: WriteHalf<Box<dyn GuestStream>>) -> Self {
+        Self(Arc::new(Mutex::new(writer)))
     }
 
-    async fn send_request(&mut self, request: Frame, body: Option<&[u8]>) -> Result<(), FrameError> {
+    pub async fn send(&self, frame: &Frame) -> Result<(), FrameError> {
+        Ok(self.0.lock().await.write_all(&frame.encode()?).await?)
+    }
+
+    async fn send_request(&self, request: Frame, body: Option<&[u8]>) -> Result<(), FrameError> {
         self.send(&request).await?;
         if let Some(body) = body {
             for chunk in body.chunks(CHUNK_BYTES).chain([&[][..]]) {
@@ -68,14 +79,18 @@ impl Halt {
 
 impl Guest {
     pub(super) async fn call(&self, request: &Request, body: Option<&[u8]>) -> Result<Call> {
-        let request = Frame::message(request).map_err(internal)?;
         let access = self.0.clone();
         let halt = Halt(async move { access.interrupted().await }.boxed().shared());
+        self.connect(halt, request, body).await
+    }
+
+    async fn connect(&self, halt: Halt, request: &Request, body: Option<&[u8]>) -> Result<Call> {
+        let request = Frame::message(request).map_err(internal)?;
         let (reader, writer) = match self.0.connect().await {
             Ok(stream) => tokio::io::split(stream),
             Err(refusal) => return Err(halt.or(refusal).await),
         };
-        let mut sender = Sender(writer);
+        let sender = Sender::new(writer);
         in_time(async {
             tokio::select! {
                 biased;
@@ -85,19 +100,79 @@ impl Guest {
             }
         })
         .await?;
-        let frames = Frames::new(reader);
-        Ok(Call { frames, halt, outlasts_pause: false, sender: Some(sender) })
+        Ok(Call { frames: Frames::new(reader), halt, outlasts_pause: false, sender })
+    }
+
+    /// A call and its first reply. One that is safe to repeat is repeated if its connection breaks.
+    pub(super) async fn open(&self, request: &Request, body: Option<&[u8]>) -> Result<(Call, Reply)> {
+        let call = self.call(request, body).await?;
+        self.insist(call, request, body).await
     }
 
     /// A call with one reply.
     pub(super) async fn ask(&self, request: &Request, body: Option<&[u8]>) -> Result<Reply> {
-        self.call(request, body).await?.reply().await
+        Ok(self.open(request, body).await?.1)
+    }
+
+    /// The call that takes the place of one whose connection broke, and its first reply.
+    pub(super) fn replace(
+        &self,
+        broken: &Call,
+        request: Request,
+    ) -> BoxFuture<'static, Result<(Call, Reply)>> {
+        let (guest, halt, sender) = (self.clone(), broken.halt.clone(), broken.sender.clone());
+        let outlasts_pause = broken.outlasts_pause;
+        Box::pin(async move {
+            // Whatever is typed meanwhile waits for the new connection.
+            let mut writer = sender.0.lock().await;
+            let call = guest.repeat(halt, outlasts_pause, &request, None).await?;
+            let (call, reply) = guest.insist(call, &request, None).await?;
+            std::mem::swap(&mut *writer, &mut *call.sender.0.lock().await);
+            drop(writer);
+            Ok((Call { sender, ..call }, reply))
+        })
+    }
+
+    async fn insist(&self, mut call: Call, request: &Request, body: Option<&[u8]>) -> Result<(Call, Reply)> {
+        let mut repeats_left = if request.is_repeatable() { MOST_REPEATS } else { 0 };
+        loop {
+            match in_time(call.receive_unless_broken()).await? {
+                Some(Received::Reply(reply)) => return Ok((call, reply)),
+                Some(Received::Bulk(_)) => return Err(out_of_turn()),
+                None if repeats_left == 0 => return Err(call.explain_break().await),
+                None => repeats_left -= 1,
+            }
+            call = self.repeat(call.halt, call.outlasts_pause, request, body).await?;
+        }
+    }
+
+    async fn repeat(
+        &self,
+        halt: Halt,
+        outlasts_pause: bool,
+        request: &Request,
+        body: Option<&[u8]>,
+    ) -> Result<Call> {
+        // After a halt, the next guest to answer could be another boot's.
+        tokio::select! {
+            biased;
+            halt = halt.0.clone() => return Err(halt),
+            () = sleep(REPEAT_GAP) => {}
+        }
+        Ok(Call { outlasts_pause, ..self.connect(halt, request, body).await? })
     }
 }
 
 impl Call {
     /// Waits for as long as the sandbox runs. Cancel-safe.
     pub async fn receive(&mut self) -> Result<Received> {
+        match self.receive_unless_broken().await? {
+            Some(received) => Ok(received),
+            None => Err(self.explain_break().await),
+        }
+    }
+
+    pub async fn receive_unless_broken(&mut self) -> Result<Option<Received>> {
         let frame = tokio::select! {
             biased;
             frame = self.frames.next() => frame,
@@ -106,12 +181,16 @@ impl Call {
         match frame {
             Ok(message @ Frame::Message(_)) => match message.parse().map_err(|_| out_of_turn())? {
                 Reply::Failed(failure) => Err(refused(failure)),
-                reply => Ok(Received::Reply(reply)),
+                reply => Ok(Some(Received::Reply(reply))),
             },
-            Ok(bulk) => Ok(Received::Bulk(bulk)),
-            Err(FrameError::Closed | FrameError::Io(_)) => Err(self.halt.clone().or(failed("hung up")).await),
+            Ok(bulk) => Ok(Some(Received::Bulk(bulk))),
+            Err(FrameError::Closed | FrameError::Io(_)) => Ok(None),
             Err(_) => Err(out_of_turn()),
         }
+    }
+
+    pub fn explain_break(&self) -> impl Future<Output = Refusal> + use<> {
+        self.halt.clone().or(failed("hung up"))
     }
 
     pub async fn reply(&mut self) -> Result<Reply> {
@@ -138,8 +217,8 @@ impl Call {
         for frame in script {
             guest.write_all(&frame.encode().unwrap()).await.unwrap();
         }
-        let (reader, _) = tokio::io::split(Box::new(server) as Box<dyn GuestStream>);
+        let (reader, writer) = tokio::io::split(Box::new(server) as Box<dyn GuestStream>);
         let halt = Halt(async { Refusal::new(Code::SandboxStopped, "") }.boxed().shared());
-        Self { halt, frames: Frames::new(reader), outlasts_pause: false, sender: None }
+        Self { halt, frames: Frames::new(reader), outlasts_pause: false, sender: Sender::new(writer) }
     }
 }

@@ -61,9 +61,9 @@ impl Guest {
 
     /// For an operation that answers with content.
     pub async fn download(&self, user: User, operation: FileOperation) -> Result<Download> {
-        let mut call = self.call(&Request::File { user, operation }, None).await?;
+        let (call, reply) = self.open(&Request::File { user, operation }, None).await?;
         let is_digest = |text: &String| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        match call.reply().await? {
+        match reply {
             Reply::Content { size, sha256 } if sha256.as_ref().is_none_or(is_digest) => {
                 Ok(Download { call, size, sha256, received: 0 })
             }

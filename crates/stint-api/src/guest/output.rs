@@ -2,20 +2,30 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use stint_wire::frame::{Frame, Stream};
-use stint_wire::guest::{Process, Reply};
+use stint_wire::guest::{Process, Reply, Request};
 
-use super::Sender;
 use super::call::{ANSWER_TIME, Call, Received, within};
 use super::failure::out_of_turn;
+use super::{Guest, Sender};
 use crate::http::error::Result;
 
 pub struct Output {
     call: Call,
+    /// Absent if a broken connection ends the output.
+    source: Option<Source>,
+    replacement: Option<BoxFuture<'static, Result<(Call, Reply)>>>,
     /// As of the start, and later as of [`Event::End`].
     pub process: Process,
     /// The offset of the next byte.
     pub position: u64,
+}
+
+/// Where the rest comes from, if a connection breaks.
+pub(super) enum Source {
+    Follow(Guest),
+    Poll(Guest),
 }
 
 pub enum Event {
@@ -35,13 +45,13 @@ pub struct Collected {
 }
 
 impl Output {
-    pub(super) fn new(call: Call, process: Process, position: u64) -> Self {
-        Self { call, process, position }
+    pub(super) fn new(call: Call, source: Option<Source>, process: Process, position: u64) -> Self {
+        Self { call, source, replacement: None, process, position }
     }
 
     /// Waits for as long as the process is quiet. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event> {
-        match self.call.receive().await? {
+        match self.receive().await? {
             Received::Bulk(Frame::Output { stream, offset, bytes }) if offset == self.position => {
                 self.position = offset.checked_add(bytes.len() as u64).ok_or_else(out_of_turn)?;
                 Ok(Event::Bytes(stream, bytes))
@@ -56,6 +66,27 @@ impl Output {
                 Ok(Event::End)
             }
             _ => Err(out_of_turn()),
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Received> {
+        loop {
+            if let Some(replacement) = &mut self.replacement {
+                let replaced = replacement.await;
+                self.replacement = None;
+                let (call, Reply::Process(_)) = replaced? else { return Err(out_of_turn()) };
+                self.call = call;
+            }
+            if let Some(received) = self.call.receive_unless_broken().await? {
+                return Ok(received);
+            }
+            let (process, cursor) = (self.process.id.clone(), self.position);
+            let (guest, request) = match &self.source {
+                Some(Source::Follow(guest)) => (guest, Request::Follow { process, cursor }),
+                Some(Source::Poll(guest)) => (guest, Request::Poll { process, cursor, wait_ms: 0 }),
+                None => return Err(self.call.explain_break().await),
+            };
+            self.replacement = Some(guest.replace(&self.call, request));
         }
     }
 
@@ -83,9 +114,9 @@ impl Output {
     }
 
     /// Makes this a terminal's connection, which takes input and stays open across a pause.
-    pub fn interact(&mut self) -> Option<Sender> {
+    pub fn interact(&mut self) -> Sender {
         self.call.outlasts_pause = true;
-        self.call.sender.take()
+        self.call.sender.clone()
     }
 }
 
@@ -114,7 +145,7 @@ mod tests {
     }
 
     async fn collect(script: Vec<Frame>) -> Result<Vec<u8>, Code> {
-        let mut output = Output::new(Call::scripted(script).await, process("own"), 0);
+        let mut output = Output::new(Call::scripted(script).await, None, process("own"), 0);
         let collected = output.collect(4, Duration::ZERO).await;
         collected.map(|collected| collected.stdout).map_err(|refusal| refusal.code)
     }

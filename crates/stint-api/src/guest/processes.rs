@@ -5,7 +5,9 @@ use std::time::Duration;
 use stint_core::time::millis;
 use stint_wire::guest::{Input, Process, Reply, Request, Spawn, WindowSize};
 
+use super::call::{Received, in_time};
 use super::failure::out_of_turn;
+use super::output::Source;
 use super::{Guest, Output};
 use crate::http::error::Result;
 
@@ -14,11 +16,14 @@ impl Guest {
     pub async fn spawn(&self, spawn: Spawn, input: &[u8]) -> Result<(Output, bool)> {
         let (id, body) = (spawn.id.clone(), (spawn.input == Input::Body).then_some(input));
         let attach = spawn.attach;
-        let mut call = self.call(&Request::Spawn(spawn), body).await?;
-        match call.reply().await? {
-            Reply::Started { process, known } if process.id == id => {
-                let process = if attach { one_process(call.reply().await?)? } else { process };
-                Ok((Output::new(call, process, 0), known))
+        match self.open(&Request::Spawn(spawn), body).await? {
+            (mut call, Reply::Started { mut process, known }) if process.id == id => {
+                // If the connection breaks here, the output takes it up again.
+                if attach && let Some(received) = in_time(call.receive_unless_broken()).await? {
+                    let Received::Reply(reply) = received else { return Err(out_of_turn()) };
+                    process = one_process(reply)?;
+                }
+                Ok((Output::new(call, attach.then(|| Source::Follow(self.clone())), process, 0), known))
             }
             _ => Err(out_of_turn()),
         }
@@ -26,13 +31,14 @@ impl Guest {
 
     /// Output from `cursor` to the exit or, with `wait`, as much as there is within that time.
     pub async fn output(&self, id: String, cursor: u64, wait: Option<Duration>) -> Result<Output> {
-        let request = match wait {
-            Some(wait) => Request::Poll { process: id, cursor, wait_ms: millis(wait) },
-            None => Request::Follow { process: id, cursor },
+        let (request, source) = match wait {
+            Some(wait) => {
+                (Request::Poll { process: id, cursor, wait_ms: millis(wait) }, Source::Poll(self.clone()))
+            }
+            None => (Request::Follow { process: id, cursor }, Source::Follow(self.clone())),
         };
-        let mut call = self.call(&request, None).await?;
-        let process = one_process(call.reply().await?)?;
-        Ok(Output::new(call, process, cursor))
+        let (call, reply) = self.open(&request, None).await?;
+        Ok(Output::new(call, Some(source), one_process(reply)?, cursor))
     }
 
     pub async fn processes(&self) -> Result<Vec<Process>> {

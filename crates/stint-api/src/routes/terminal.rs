@@ -129,7 +129,7 @@ async fn converse(
     cx.caller.key.may_write()?;
     let is_own = query.process_id.is_none();
     let (guest, mut output) = connect(cx, query).await?;
-    let sender = output.interact().ok_or_else(|| internal("a terminal was opened twice"))?;
+    let sender = output.interact();
     let id = output.process.id.clone();
     let outcome = tokio::select! {
         shown = show(&mut output, screen) => shown,
@@ -187,7 +187,7 @@ enum Control {
 }
 
 /// Returns when the client leaves.
-async fn type_in(guest: &Guest, id: &str, keyboard: &mut Keyboard, mut sender: Sender) -> Result<()> {
+async fn type_in(guest: &Guest, id: &str, keyboard: &mut Keyboard, sender: Sender) -> Result<()> {
     while let Some(Ok(message)) = keyboard.next().await {
         let frames = match message {
             Message::Binary(bytes) => {

@@ -19,8 +19,9 @@ use sha2::{Digest, Sha256};
 use stint_wire::host::{Acceleration, Offer, Spec};
 use wire::{Device, Wire};
 
+use crate::capacity::Size;
 use crate::cgroup::Cgroup;
-use crate::disk::{DiskFile, Filesystem};
+use crate::disk::{DiskFile, Filesystem, MIB};
 use crate::error::{HostError, Result};
 use crate::memory::Memory;
 use crate::storage::Volume;
@@ -38,6 +39,14 @@ pub struct Needs {
     pub extra_tasks: u64,
     /// For a wired guest to answer, once it has been started.
     pub boot_timeout: Duration,
+}
+
+impl Needs {
+    /// What the sandbox and its boundary may take together.
+    pub fn size(&self, spec: &Spec) -> Size {
+        let extra_mib = u32::try_from(self.extra_memory_bytes.div_ceil(MIB)).unwrap_or(u32::MAX);
+        Size { memory_mib: spec.memory_mib.saturating_add(extra_mib), disk_mib: spec.disk_mib }
+    }
 }
 
 impl Default for Needs {

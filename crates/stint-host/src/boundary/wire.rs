@@ -45,14 +45,9 @@ impl Wire {
     pub fn tap(&self) -> Option<BorrowedFd<'_>> {
         self.0.tap.as_ref().map(AsFd::as_fd)
     }
-
-    /// Tries until the guest listens. Each read and write of the connection may then take `timeout` too.
-    pub fn dial(&self, timeout: Duration) -> Result<TcpStream> {
-        dial(self.namespace(), timeout, || Ok(()))
-    }
 }
 
-/// Like [`Wire::dial`], but gives up as soon as `is_alive` fails.
+/// Tries until the guest listens, and gives up as soon as `is_alive` fails.
 pub fn dial(
     namespace: BorrowedFd,
     timeout: Duration,
@@ -95,21 +90,19 @@ fn connect(namespace: BorrowedFd, patience: Duration) -> io::Result<TcpStream> {
 fn prepare(guest: TcpStream, timeout: Duration) -> io::Result<TcpStream> {
     guest.set_nonblocking(false)?;
     guest.set_nodelay(true)?;
-    guest.set_read_timeout(Some(timeout))?;
     guest.set_write_timeout(Some(timeout))?;
     Ok(guest)
 }
 
-/// One request and its answer, within `timeout` however slowly the guest sends it.
+/// One request and its answer, by `deadline` however slowly the guest sends it.
 pub fn exchange(
     guest: &TcpStream,
     request: &Request,
-    timeout: Duration,
+    deadline: Instant,
     is_alive: impl Fn() -> Result<()>,
 ) -> Result<Reply, FrameError> {
     Frame::message(request)?.write(&mut &*guest)?;
     guest.set_read_timeout(Some(LIFE_CHECK))?;
-    let deadline = Instant::now() + timeout;
     Frame::read(&mut While { guest, goes_on: || Instant::now() < deadline && is_alive().is_ok() })?.parse()
 }
 

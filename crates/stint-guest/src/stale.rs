@@ -1,25 +1,13 @@
-//! What a kernel of the sandbox's own needs after it was restored from saved state.
+//! Connections that a kernel of the sandbox's own still believes in after it was restored.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::os::fd::BorrowedFd;
 
 use rustix::net::{Shutdown, SocketAddrAny, SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-use rustix::time::{ClockId, Timespec, clock_settime};
-use stint_wire::guest::Fresh;
 use stint_wire::network::GUEST_ADDRESS;
-
-use crate::sys;
-
-/// Sets the clock, and makes the kernel's random numbers differ from every other copy's.
-pub fn refresh(fresh: &Fresh) -> io::Result<()> {
-    sys::reseed(File::open("/dev/urandom")?.as_fd(), fresh.entropy)?;
-    let now = Timespec::try_from(Duration::from_nanos(fresh.unix_ns)).map_err(io::Error::other)?;
-    Ok(clock_settime(ClockId::Realtime, now)?)
-}
 
 /// The other ends of connections over the wire are gone, and a process that only reads would never find out.
 pub fn reset_connections(spare: BorrowedFd) {
