@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support import host
-from support.checks import MIB, eventually, output, refused
+from support.checks import MIB, eventually, output, python, refused
 from support.http import route
 from support.pool import GUEST_KERNEL_MARK, is_marked, pool_of
 
@@ -77,7 +77,8 @@ def test_a_microvm_marks_a_volume_by_writing_and_not_by_reading(server, runtime,
     reader = create(volumes=mounted(volume, "snapshot"))
     assert output(reader, "cat /data/note") == "one"
     # Its root owns its kernel, and so can write, but only to its copy.
-    output(reader, "mount -o remount,rw /data && echo own >/data/note && sync")
+    python(reader, "import ctypes; assert ctypes.CDLL(None).mount(None, b'/data', None, 32, None) == 0")  # MS_REMOUNT
+    output(reader, "echo own >/data/note && sync")
     assert marks() == (False, False)
     assert output(earlier.stop().restart(), "cat /data/note") == "one"
 

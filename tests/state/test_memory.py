@@ -14,10 +14,17 @@ from support.server import Server
 
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
 COPIES, SNAPSHOTS, HEAP_MIB = (100, 50, 256) if FULL_SIZE else (12, 6, 32)
+# Among the files of saved memory.
+FILES = {
+    "container": {"pages": "pages-1.img", "state": "pstree.img", "manifest": "manifest"},
+    "gvisor": {"pages": "pages-1", "state": "checkpoint.img", "manifest": "manifest"},
+    "microvm": {"pages": "pages-ram", "state": "devices", "manifest": "manifest"},
+}
+needs_criu = pytest.mark.only_on("container", reason="Only a container's memory is saved by CRIU.")
 
 # Each part sets something up, and gives a check that is run once the file `go` exists.
 HOLDER = """
-import contextlib, ctypes, fcntl, multiprocessing, os, select, socket, subprocess, time
+import contextlib, ctypes, fcntl, multiprocessing, os, select, socket, subprocess, sys, time
 libc = ctypes.CDLL(None)
 
 def tcp_with_full_queues():
@@ -89,7 +96,7 @@ def clock():
     yield 0 < time.monotonic() - before < 600
 
 parts = [tcp_with_full_queues, unix_socket, pipe, file_lock, deleted_files, shared_memory, root_process, daemon]
-parts = {part.__name__: part() for part in [*parts, inotify, clock]}
+parts = {part.__name__: part() for part in [*parts, inotify, clock] if part.__name__ not in sys.argv}
 for part in parts.values():
     next(part)
 open("ready", "w")
@@ -123,6 +130,13 @@ time.sleep(300)
 MESSAGE_QUEUE = """
 import ctypes, os, time
 assert ctypes.CDLL(None).mq_open(b"/queue", os.O_CREAT | os.O_RDWR, 0o600, None) >= 0
+open("ready", "w")
+time.sleep(300)
+"""
+DELETED_FILE = """
+import os, time
+file = open("file", "w")
+os.unlink("file")
 open("ready", "w")
 time.sleep(300)
 """
@@ -200,7 +214,7 @@ def test_a_repl_and_a_web_server_outlive_everything_on_the_host(make_server):
         label = next(iter(cgroups)).name
 
         def has_processes():
-            return any(host.link(f"/proc/{pid}/ns/pid") == namespace for pid in host.pids())
+            return host.members(sandbox) or any(host.link(f"/proc/{pid}/ns/pid") == namespace for pid in host.pids())
 
         assert has_processes()
         assert label in host.loop_device_labels()
@@ -221,8 +235,10 @@ def test_a_repl_and_a_web_server_outlive_everything_on_the_host(make_server):
         assert "after 44" in said
 
 
-def test_what_processes_hold_survives_two_saves_and_a_fork(runtime, sandbox):
-    holder = sandbox.spawn(["python3", "-c", HOLDER])
+def test_what_processes_hold_survives_two_saves_and_a_fork(runtime, sandbox, boundary):
+    # gVisor refuses to save these, which is tested below.
+    left_out = ["deleted_files"] if boundary == "gvisor" else []
+    holder = sandbox.spawn(["python3", "-c", HOLDER, *left_out])
     output(sandbox, until_file("ready"))
     for _ in range(2):
         save(sandbox)
@@ -265,7 +281,7 @@ def test_a_sandbox_that_starts_programs_all_the_time_can_be_forked(sandbox):
 
 
 @pytest.mark.timeout(900 if FULL_SIZE else 120)
-def test_snapshots_of_an_unchanged_heap_share_its_pages(saver, runtime):
+def test_snapshots_of_an_unchanged_heap_share_its_pages(saver, runtime, boundary):
     sandbox = runtime.sandboxes.create(memory_mib=512)
     digest = start_counter(sandbox, HEAP_MIB)
 
@@ -278,8 +294,10 @@ def test_snapshots_of_an_unchanged_heap_share_its_pages(saver, runtime):
     settles(lambda: [it for it in runtime.snapshots.list().to_list() if it["compressionPending"]], [], 300)
     listed = runtime.snapshots.list().to_list()
     assert min(it["storedBytes"] for it in listed) > HEAP_MIB * MIB
-    assert HEAP_MIB * MIB < sum(it["meteredBytes"] for it in listed) < 2 * HEAP_MIB * MIB
-    eventually(lambda: used() - before < 2 * HEAP_MIB * MIB, "the pool to hold the heap once")
+    # A guest kernel is saved too, once. There is still no room for the heap twice.
+    once = max(it["storedBytes"] for it in listed) if boundary == "microvm" else HEAP_MIB * MIB
+    assert HEAP_MIB * MIB < sum(it["meteredBytes"] for it in listed) < once + HEAP_MIB * MIB
+    eventually(lambda: used() - before < once + HEAP_MIB * MIB, "the pool to hold the heap once")
     print("billed", sum(it["meteredBytes"] for it in listed) // MIB, "MiB; held", (used() - before) // MIB, "MiB")
 
     for gone in (0, 2):
@@ -288,7 +306,19 @@ def test_snapshots_of_an_unchanged_heap_share_its_pages(saver, runtime):
         assert add(runtime.sandboxes.create(snapshot=taken[index]), 0) == (index, digest)
 
 
-@pytest.mark.parametrize(("program", "cause"), [(TRACER, "traced"), (MESSAGE_QUEUE, "/queue")], ids=["traced", "queue"])
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        pytest.param(TRACER, "traced", id="traced", marks=needs_criu),
+        pytest.param(MESSAGE_QUEUE, "/queue", id="queue", marks=needs_criu),
+        pytest.param(
+            DELETED_FILE,
+            "deleted",
+            id="deleted",
+            marks=pytest.mark.only_on("gvisor", reason="gVisor cannot save a process that holds a deleted file."),
+        ),
+    ],
+)
 def test_a_failed_save_says_why_and_leaves_the_sandbox_frozen_and_whole(saver, sandbox, program, cause):
     digest = start_counter(sandbox)
     obstacle = sandbox.spawn(["python3", "-c", program])
@@ -307,8 +337,9 @@ def test_a_failed_save_says_why_and_leaves_the_sandbox_frozen_and_whole(saver, s
     assert add(sandbox, 1) == (2, digest)
 
 
-@pytest.mark.parametrize("damaged", ["pages-1.img", "pstree.img", "manifest"])
-def test_corrupt_memory_is_refused_and_the_files_are_kept(saver, sandbox, damaged):
+@pytest.mark.parametrize("part", ["pages", "state", "manifest"])
+def test_corrupt_memory_is_refused_and_the_files_are_kept(saver, sandbox, boundary, part):
+    damaged = FILES[boundary][part]
     output(sandbox, "echo written >note")
     save(sandbox)
     flip_a_bit(pool_of(saver) / "saved-v1" / sandbox.id / "memory" / damaged)
@@ -320,10 +351,10 @@ def test_corrupt_memory_is_refused_and_the_files_are_kept(saver, sandbox, damage
     assert output(sandbox.restart(), "cat note") == "written"
 
 
-def test_a_corrupt_snapshot_starts_nothing(saver, runtime, sandbox):
+def test_a_corrupt_snapshot_starts_nothing(saver, runtime, sandbox, boundary):
     snapshot = sandbox.snapshot()["id"]
     runtime.sandboxes.create(snapshot=snapshot).delete()
-    flip_a_bit(pool_of(saver) / "snapshots-v1" / snapshot / "memory" / "pages-1.img")
+    flip_a_bit(pool_of(saver) / "snapshots-v1" / snapshot / "memory" / FILES[boundary]["pages"])
     with refused(409, "state_corrupt"):
         runtime.sandboxes.create(snapshot=snapshot)
     assert [it.id for it in runtime.sandboxes.list().to_list()] == [sandbox.id]
@@ -355,6 +386,7 @@ def seen_from_the_host(sandbox):
     }
 
 
+@pytest.mark.only_on("container", reason="Only CRIU rebuilds a confinement; runsc and QEMU start as for a boot.")
 def test_a_restored_sandbox_is_as_confined_as_a_fresh_one(runtime):
     fresh, woken = (runtime.sandboxes.create(user="root", memory_mib=128) for _ in range(2))
     save(woken)
@@ -376,6 +408,7 @@ def test_a_restored_sandbox_is_as_confined_as_a_fresh_one(runtime):
     assert len(first_ids) == 3
 
 
+@needs_criu
 def test_without_criu_a_pause_freezes_and_the_rest_names_the_remedy(make_server, tmp_path):
     (tmp_path / "images").symlink_to(Path(os.environ.get("STINT_CACHE_DIR", "/var/cache/stint"), "images"))
     (tmp_path / "criu").mkdir()

@@ -42,6 +42,16 @@ def test_copies_are_read_only_and_stay_as_they_were(runtime):
         assert "Read-only" in reader.exec("touch /data/new").stderr
 
 
+def test_a_copy_has_what_a_paused_writer_had_not_synced(runtime):
+    volume = runtime.volumes.create(64)
+    writer = mounting(runtime, volume)
+    output(writer, "echo one >/data/note")
+    writer.pause()
+    assert output(mounting(runtime, volume, "snapshot"), "cat /data/note") == "one"
+    assert writer.refresh().state == "paused"
+    assert output(writer, "echo awake") == "awake"
+
+
 def test_a_volume_has_a_fixed_size_and_a_restart_goes_without_a_deleted_one(runtime):
     volume = runtime.volumes.create(64)
     sandbox = mounting(runtime, volume)
