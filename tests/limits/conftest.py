@@ -17,7 +17,12 @@ def dear(server, boundary, tmp_path_factory):
     directory = tmp_path_factory.mktemp("dear")
     shared = Server(server.binary, directory, boundary, **dear_settings(directory))
     try:
-        yield shared.start()
+        shared.start()
+        if boundary == "microvm":
+            # The first of a size boots a kernel, which would use up a short time limit.
+            with shared.client() as runtime:
+                runtime.sandboxes.create(**SMALL).delete()
+        yield shared
         assert_balanced(shared)
     finally:
         shared.purge()

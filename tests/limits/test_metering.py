@@ -7,6 +7,10 @@ import pytest
 from support.checks import MIB, concurrently, eventually
 from support.money import SPIN, CpuCounter, assert_balanced, dear_cost, dear_settings, usage_of
 
+largest_size = pytest.mark.only_on(
+    "container", "gvisor", reason="A microVM's kernel prepares all of its memory at boot, which is too slow for 64 GiB"
+)
+
 
 def timed_run(sandbox, work):
     """Wakes, works and pauses. Returns the charge, and the least and most that it can have run."""
@@ -39,6 +43,7 @@ def test_the_charge_is_within_two_percent_of_the_kernels_count(agent, busy, memo
     assert 0.98 * low <= charged <= 1.02 * high
 
 
+@largest_size
 def test_the_built_in_cards_charge_their_published_rates(agent, server, make_server):
     size = {"vcpu": 16, "memory_mib": 65536, "disk_mib": 10240}
     per_hour = {
@@ -53,6 +58,7 @@ def test_the_built_in_cards_charge_their_published_rates(agent, server, make_ser
             assert usage_of(owner.runtime, sandbox)["rates"]["card"] == card
 
 
+@largest_size
 def test_the_charge_is_current_between_settlements(agent, server):
     owner = agent(on=server)
     with owner.create(memory_mib=65536) as sandbox:

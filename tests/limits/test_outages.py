@@ -8,6 +8,7 @@ import pytest
 
 from support.checks import eventually
 from support.money import SPIN, WINDOW_SECONDS, CpuCounter, assert_balanced, dear_cost, dear_settings, halted, usage_of
+from support.patience import patience
 
 
 @pytest.fixture
@@ -104,9 +105,9 @@ def test_timers_and_limits_survive_a_restart(agent, make_server):
     owner.set_budget("42", 1000)
     idle = owner.create(idle_pause_seconds=3)
     doomed = owner.create().update(delete_after_stop_seconds=3).stop()
-    extended = owner.create(timeout_seconds=3)
+    extended = owner.create(timeout_seconds=round(patience(3)))
     first_end = datetime.fromisoformat(extended.info["endsAt"]).timestamp()
-    time.sleep(max(0, first_end - 1.5 - time.time()))
+    time.sleep(max(0, first_end - patience(1.5) - time.time()))
     end = extended.extend(3).info["endsAt"]
     assert datetime.fromisoformat(end).timestamp() == pytest.approx(first_end + 3, abs=0.01)
     server.restart()

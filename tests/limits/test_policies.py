@@ -7,6 +7,7 @@ import pytest
 from support.checks import eventually, output, refused, settles
 from support.http import route
 from support.money import SHORTEST_HOLD, SPIN, halted
+from support.patience import patience
 
 CEILINGS = """
 max_idle_seconds = 600
@@ -110,7 +111,7 @@ def test_a_loop_on_create_ends_at_the_ceiling_and_waking_is_no_way_round(agent):
 
 
 def test_a_process_that_never_ends_gets_one_allowance_of_time(agent):
-    sandbox = agent(policy="max_timeout_seconds = 2").create()
+    sandbox = agent(policy=f"max_timeout_seconds = {patience(2):.0f}").create()
     sandbox.spawn(SPIN)
     assert halted(sandbox) == ("paused", "time_limit")
     for attempt in sandbox.wake, lambda: sandbox.exec("true"), lambda: sandbox.stop().restart():

@@ -156,13 +156,19 @@ def test_seccomp_keeps_risky_calls_from_the_kernel(root, init):
 @root_is_limited
 def test_no_new_namespace_mount_or_device(root):
     output(root, "mkdir point && unshare true && mknod fifo p")
-    for attempt in ("unshare --user true", "unshare --net true", "mount -t tmpfs none point", "mknod null c 1 3"):
-        assert root.exec(attempt).exit_code != 0, attempt
+    for attempt in ("unshare --user true", "unshare --net true", "mknod null c 1 3"):
+        assert root.exec(attempt).exit_code == 1, attempt
+    # The image has no `mount` program.
+    mount = "libc = ctypes.CDLL(None, use_errno=True); libc.mount(b'none', b'point', b'tmpfs', 0, None)"
+    assert int(python(root, f"import ctypes; {mount}; print(ctypes.get_errno())")) in (errno.EPERM, errno.ENOSYS)
 
 
 @root_is_limited
-def test_only_harmless_devices_exist(root):
+def test_only_harmless_devices_exist(root, boundary):
     devices = set(output(root, r"find /dev \( -type b -o -type c -o -xtype c \) -printf '%P\n'").split())
+    if boundary == "gvisor":
+        # gVisor's own, which lead to nothing of the host's.
+        devices -= {"fuse", "net/tun"}
     assert (
         {"null", "zero"} <= devices <= {"null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx", "stdin"}
     )
@@ -176,7 +182,7 @@ def test_the_kernels_files_are_masked(root):
     assert output(root, "head -c 3 /proc/meminfo") == "Mem"
 
 
-@root_is_limited
+@shares_the_hosts_kernel
 def test_the_kernels_settings_cannot_be_opened_for_writing(root):
     settings = ["/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern", "/proc/sys/vm/drop_caches"]
     settings += ["/proc/sys/kernel/hostname", "/proc/sys/net/ipv4/ip_forward", "/sys/kernel/uevent_helper"]
@@ -243,18 +249,18 @@ def test_pid_1_cannot_be_killed_or_stopped(root, init):
 
 
 @root_is_limited
-def test_pid_1_cannot_be_traced_or_limited(root, init):
+def test_pid_1_cannot_be_traced_or_limited(root, init, boundary):
     control = output(root, "sleep 300 & echo $!")
     eventually(lambda: "sleep 300" in commands(root), "the control process")
-    assert set(python(root, REACH_PROCESS, control).split()) >= {
-        "descriptors",
-        "limit",
-        "renice",
-        "schedule",
-        "pin",
-        "oom",
-    }
-    assert python(root, REACH_PROCESS, 1) == ""
+    reached = set(python(root, REACH_PROCESS, control).split())
+    if boundary == "gvisor":
+        # gVisor lists any process's descriptors, and takes the other three without acting on them.
+        unguarded = {"descriptors", "renice", "pin", "oom"}
+        assert reached >= {"memory", "limit"}
+    else:
+        unguarded = set()
+        assert reached >= {"descriptors", "limit", "renice", "schedule", "pin", "oom"}
+    assert set(python(root, REACH_PROCESS, 1).split()) == unguarded
     assert output(root, "echo served") == "served"
     assert host.status(init)["TracerPid"] == "0"
 

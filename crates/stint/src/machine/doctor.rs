@@ -40,8 +40,10 @@ impl Doctor {
         let mut checks = stint_host::checks();
         checks.push(Check::new("default image", self.default_image()));
         if checks.iter().all(|check| check.ok) {
-            let trial = Trial::begin(&self.cache_dir)?;
-            checks.extend(Boundary::ALL.into_iter().flat_map(|boundary| self.try_out(&trial, boundary)));
+            match Trial::begin(&self.cache_dir) {
+                Ok(trial) => checks.extend(Boundary::ALL.into_iter().flat_map(|it| self.try_out(&trial, it))),
+                Err(error) => checks.push(Check::new("host process", Err(format!("{error:#}")))),
+            }
         }
         // Sandboxes run without the other boundaries, and without saving memory.
         let ok = checks.iter().any(|check| check.ok && check.name == self.boundary.name());
