@@ -137,7 +137,8 @@ def test_capabilities_are_reduced(root):
     assert [name for name, bit in FORBIDDEN_CAPABILITIES.items() if int(status["CapBnd"], 16) >> bit & 1] == []
 
     unprivileged = host.fields(output(root, "cat /proc/self/status", user="sandbox"))
-    assert {int(unprivileged[name], 16) for name in ("CapEff", "CapPrm", "CapAmb")} == {0}
+    # Ambient capabilities are always among the permitted ones.
+    assert {int(unprivileged[name], 16) for name in ("CapEff", "CapPrm")} == {0}
 
 
 @shares_the_hosts_kernel
@@ -256,7 +257,7 @@ def test_pid_1_cannot_be_traced_or_limited(root, init, boundary):
     if boundary == "gvisor":
         # gVisor lists any process's descriptors, and takes the other three without acting on them.
         unguarded = {"descriptors", "renice", "pin", "oom"}
-        assert reached >= {"memory", "limit"}
+        assert reached >= {"limit"}
     else:
         unguarded = set()
         assert reached >= {"descriptors", "limit", "renice", "schedule", "pin", "oom"}

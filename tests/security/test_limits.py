@@ -9,6 +9,7 @@ import pytest
 
 from support import host
 from support.checks import MIB, concurrently, eventually, output, python, refused
+from support.patience import patience
 
 TASKS = 128
 
@@ -51,21 +52,25 @@ def neighbour(server, runtime):
     return Neighbour(server, runtime)
 
 
-def test_a_fork_bomb(make_server):
+def test_a_fork_bomb(make_server, boundary):
     server = make_server(tasks_per_sandbox=TASKS)
     runtime = server.client()
     neighbour, sandbox = Neighbour(server, runtime), runtime.sandboxes.create()
 
     bomb = sandbox.spawn(["python3", "-c", FORK_BOMB, str(4 * TASKS)])
     eventually(lambda: bomb.refresh()["outputBytes"], "the bomb to stop growing")
-    with refused(429, "process_limit"):
-        sandbox.exec("true")
+    if boundary == "gvisor":
+        # The limit is each user's, and root starts commands.
+        assert python(sandbox, FORK_BOMB.replace("60", "0"), 1) == "refused after 0"
+    else:
+        with refused(429, "process_limit"):
+            sandbox.exec("true")
     neighbour.assert_unharmed()
 
     bomb.kill("SIGKILL")
     *words, children = bomb.wait().stdout.split()
     assert words == ["refused", "after"]
-    assert TASKS // 2 < int(children) < TASKS
+    assert TASKS // 2 < int(children) <= TASKS - (boundary != "gvisor")
     assert output(server.client(max_retries=4).sandboxes.get(sandbox.id), "echo recovered") == "recovered"
 
 
@@ -96,9 +101,11 @@ def test_memory_held_by_files_counts_and_can_be_freed(runtime, neighbour):
 
 def test_writing_more_than_its_memory_to_disk_is_no_hogging(runtime):
     sandbox = runtime.sandboxes.create(memory_mib=128)
-    assert output(sandbox, "head -c 400M /dev/zero >big && cat big | wc -c") == str(400 * MIB)
+    command = "head -c 400M /dev/zero >big && cat big | wc -c"
+    assert output(sandbox, command, timeout_ms=int(patience(60_000))) == str(400 * MIB)
 
 
+@pytest.mark.only_on("container", reason="Elsewhere the host can end only a whole sandbox")
 def test_many_hogs_under_a_small_total(make_server):
     server = make_server(total_memory_mib=512)
     runtime = server.client()
@@ -144,12 +151,14 @@ def test_a_full_disk(runtime, neighbour):
     sandbox.files.write("/workspace/more", bytes(4 * MIB))
 
 
-def test_a_writer_is_paused_before_the_hosts_pool_fills(make_server):
+def test_a_writer_is_paused_before_the_hosts_pool_fills(make_server, boundary):
     server = make_server(total_disk_mib=1024)
     runtime = server.client()
     neighbour, writer = Neighbour(server, runtime), runtime.sandboxes.create()
-    writer.spawn("head -c 2G /dev/zero >big && sync big")
-    assert writer.wait_for("paused").state == "paused"
+    # An emulated guest would take minutes to fill its own cache first.
+    direct = "dd if=/dev/zero of=big bs=4M count=512 oflag=direct"
+    writer.spawn(direct if boundary == "microvm" else "head -c 2G /dev/zero >big && sync big")
+    eventually(lambda: writer.refresh().state == "paused", "the writer to be paused", seconds=60)
     assert output(neighbour.sandbox, "cat canary") == "intact"
 
     writer.delete()

@@ -41,9 +41,8 @@ pub const NAME: &str = "gvisor";
 /// For the Sentry and the gofer themselves.
 const OWN_MEMORY_BYTES: u64 = 32 * MIB;
 const OWN_TASKS: u64 = 256;
-/// A process inside has two threads on the host, and may keep one of the Sentry's waiting. Root and the
-/// sandbox's user each have the whole limit.
-const HOST_TASKS_PER_TASK: u64 = 6;
+/// A process inside has two threads on the host, and root and the sandbox's user each have the whole limit.
+const HOST_TASKS_PER_TASK: u64 = 4;
 /// A restore is given this long for each GiB, beyond the time of a boot.
 const TIME_PER_GIB: Duration = Duration::from_secs(30);
 const LONGEST_LOG: u64 = 2000;
