@@ -214,7 +214,11 @@ def test_a_repl_and_a_web_server_outlive_everything_on_the_host(make_server):
         label = next(iter(cgroups)).name
 
         def has_processes():
-            return host.members(sandbox) or any(host.link(f"/proc/{pid}/ns/pid") == namespace for pid in host.pids())
+            # Only a container's first process is sure to have a PID namespace of its own.
+            candidates = host.pids() if server.boundary == "container" else []
+            inside = [pid for pid in candidates if host.link(f"/proc/{pid}/ns/pid") == namespace]
+            # Orphans wait for the machine's init to reap them.
+            return any(map(host.is_alive, [*inside, *host.members(sandbox)]))
 
         assert has_processes()
         assert label in host.loop_device_labels()
@@ -249,14 +253,16 @@ def test_what_processes_hold_survives_two_saves_and_a_fork(runtime, sandbox, bou
         assert (result.stdout, result.stderr) == ("lost: []\n", "")
 
 
-def test_a_counter_forks_into_copies_that_continue_and_diverge(sandbox):
+def test_a_counter_forks_into_copies_that_continue_and_diverge(sandbox, boundary):
+    # Other kernels use CPU while idle, and a dozen would starve each other on a busy machine.
+    count = COPIES if FULL_SIZE or boundary == "container" else 4
     digest = start_counter(sandbox)
     add(sandbox, 1000)
-    copies = sandbox.fork(COPIES)
-    totals = concurrently(COPIES, lambda index: add(copies[index], index))
-    assert totals == [(1000 + index, digest) for index in range(COPIES)]
+    copies = sandbox.fork(count)
+    totals = concurrently(count, lambda index: add(copies[index], index))
+    assert totals == [(1000 + index, digest) for index in range(count)]
     assert add(sandbox, 0) == (1000, digest)
-    assert len({output(each, "cat /etc/machine-id") for each in [sandbox, *copies]}) == COPIES + 1
+    assert len({output(each, "cat /etc/machine-id") for each in [sandbox, *copies]}) == count + 1
 
 
 def test_a_snapshot_interrupts_no_call_and_a_saved_sandbox_forks_without_waking(sandbox):
