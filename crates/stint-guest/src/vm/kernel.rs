@@ -17,9 +17,10 @@ const OPEN_FILES: u64 = 65_536;
 /// Keeps init and the guest answering while the sandbox's processes fight for the processors.
 const NICE: i32 = -10;
 
-/// Under `/proc/sys`. The cgroup limits tasks, anyone may bind a low port and ping, and the gateway speaks
-/// no IPv6.
-const SETTINGS: [(&str, &str); 4] = [
+/// Under `/proc/sys`. The cgroup limits tasks and memory, anyone may bind a low port and ping, and the
+/// gateway speaks no IPv6.
+const SETTINGS: [(&str, &str); 5] = [
+    ("vm/overcommit_memory", "1"),
     ("kernel/threads-max", "4194304"),
     ("net/ipv4/ip_unprivileged_port_start", "0"),
     ("net/ipv4/ping_group_range", "0 65535"),
@@ -33,6 +34,10 @@ pub fn prepare() -> io::Result<()> {
     mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID, &format!("mode=620,gid={TTY_GROUP}"))?;
     for (name, target) in DESCRIPTOR_LINKS {
         symlink(target, format!("/dev/{name}")).to("furnish /dev")?;
+    }
+    // A program that took the serial line for a terminal would garble the host's orders.
+    for name in ["/dev/console", "/dev/ttyS0"] {
+        fs::remove_file(name).and_then(|()| symlink("null", name)).to("furnish /dev")?;
     }
     load_modules()?;
     for (name, value) in SETTINGS {

@@ -149,7 +149,9 @@ impl Shape {
             Origin::Kernel | Origin::Saved => "memory-backend-ram".to_owned(),
         };
         // Merging pages would let one guest time its way into another's memory.
-        format!("-m {0}M -object {backend},id=ram,size={0}M,merge=off,dump=off", self.ram_bytes() / MIB)
+        // Sizes are caps, so none is reserved.
+        let mib = self.ram_bytes() / MIB;
+        format!("-m {mib}M -object {backend},id=ram,size={mib}M,merge=off,dump=off,reserve=off")
     }
 
     fn kernel_options(self) -> String {

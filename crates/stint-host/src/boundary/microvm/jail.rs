@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
+use rustix::fs::Mode;
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use rustix::process::{Gid, Resource, Rlimit, Uid};
 use rustix::thread::LinkNameSpaceType;
@@ -140,6 +141,11 @@ fn enter(root: BorrowedFd, ram: Option<BorrowedFd>) -> io::Result<()> {
         rustix::mount::mount_bind(format!("/{name}"), &path)?;
         seal(&path)?;
     }
+    // QEMU maps memory without reserving it only if this says that the kernel may overcommit. A kernel that
+    // may not reserves it all the same.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    fs::create_dir_all(format!("{STAGING}/proc/sys/vm"))?;
+    fs::write(format!("{STAGING}/proc/sys/vm/overcommit_memory"), "0\n")?;
     if let Some(ram) = ram {
         let path = format!("{STAGING}/{RAM}");
         File::create(&path)?;
