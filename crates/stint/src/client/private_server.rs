@@ -103,8 +103,12 @@ impl PrivateServer {
         Err(self.failure())
     }
 
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.join(LOG)).unwrap_or_default()
+    }
+
     pub fn failure(&self) -> anyhow::Error {
-        let log = fs::read_to_string(self.directory.join(LOG)).unwrap_or_default();
+        let log = self.log();
         anyhow!("cannot start a server; `stint doctor` checks this machine. The server said:\n{}", log.trim())
     }
 }

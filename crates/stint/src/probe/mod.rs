@@ -7,6 +7,7 @@ mod processes;
 mod stage;
 mod subject;
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -75,6 +76,9 @@ impl Probe {
         for &name in
             Check::value_variants().iter().filter(|it| self.only.is_empty() || self.only.contains(it))
         {
+            if io::stderr().is_terminal() {
+                output::note(&format!("checking {name}"));
+            }
             let verdict = tokio::time::timeout(CHECK_TIME, name.run(&stage)).await;
             let verdict = verdict.unwrap_or_else(|_| Err(anyhow!("it did not end in {CHECK_TIME:?}")));
             let cleared = stage.clear().await;

@@ -26,6 +26,21 @@ impl Processes {
         processes.map(|it| Process { directory: it.path() })
     }
 
+    pub fn tasks(&self) -> u64 {
+        self.all().map(|it| field(&it.read("status"), "Threads:", 10)).sum()
+    }
+
+    /// The memory that the host cannot simply drop.
+    pub fn memory_kib(&self) -> u64 {
+        let (mut private, mut shared) = (0, 0);
+        for status in self.all().map(|it| it.read("status")) {
+            private += field(&status, "RssAnon:", 10) + field(&status, "VmSwap:", 10);
+            // gVisor keeps a sandbox's memory in one file, which many processes map.
+            shared = shared.max(field(&status, "RssShmem:", 10));
+        }
+        private + shared
+    }
+
     /// Its namespaces are the host's.
     pub fn init(&self) -> Process {
         Process { directory: self.proc.join("1") }
@@ -48,16 +63,6 @@ impl Process {
     /// Whether it has the capability with this number, or could give it to itself, in its own user namespace.
     pub fn is_permitted(&self, capability: u32) -> bool {
         field(&self.read("status"), "CapPrm:", 16) >> capability & 1 == 1
-    }
-
-    pub fn threads(&self) -> u64 {
-        field(&self.read("status"), "Threads:", 10)
-    }
-
-    /// What the host cannot simply drop. A page that processes share is divided among them.
-    pub fn memory_kib(&self) -> u64 {
-        let sizes = self.read("smaps_rollup");
-        ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"].map(|label| field(&sizes, label, 10)).iter().sum()
     }
 
     pub fn cpu_ticks(&self) -> u64 {

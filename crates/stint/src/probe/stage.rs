@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::json;
 use stint_client::{Client, NewSandbox, Sandbox};
@@ -43,7 +43,7 @@ pub struct Stage {
     sandboxes: RefCell<Vec<Sandbox>>,
     emulated: Cell<bool>,
     // Dropped in this order.
-    _server: PrivateServer,
+    server: PrivateServer,
     canaries: TempDir,
 }
 
@@ -83,18 +83,7 @@ impl Stage {
         let root = outside.join("root");
         let processes = Processes::at(root.join("proc"));
         let (sandboxes, emulated) = Default::default();
-        Ok(Self {
-            boundary,
-            image,
-            processes,
-            secret,
-            client,
-            root,
-            sandboxes,
-            emulated,
-            _server: server,
-            canaries,
-        })
+        Ok(Self { boundary, image, processes, secret, client, root, sandboxes, emulated, server, canaries })
     }
 
     /// A new sandbox, which lasts until [`Self::clear`].
@@ -107,7 +96,13 @@ impl Stage {
             ..NewSandbox::default()
         };
         wanted.other.insert("network".to_owned(), json!({"internet": true, "deny": [DENIED_HOST]}));
-        let created = self.client.create(&wanted).await.context("cannot create a sandbox")?;
+        let created = self.client.create(&wanted).await.map_err(|error| {
+            // The log goes with the server, so this is the only place to see the cause.
+            let log = self.server.log();
+            let cause =
+                log.lines().rev().find_map(|line| Some(line.split_once("host call failed")?.1.trim()));
+            anyhow!("cannot create a sandbox: {}", cause.map_or_else(|| error.to_string(), str::to_owned))
+        })?;
         self.emulated.set(created.emulated);
         let sandbox = self.client.sandbox(&created.id);
         self.sandboxes.borrow_mut().push(sandbox.clone());

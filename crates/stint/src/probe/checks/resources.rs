@@ -7,7 +7,7 @@ use serde_json::json;
 use stint_core::boundary::Boundary;
 
 use super::{Breaches, Verdict};
-use crate::probe::processes::Process;
+use crate::probe::processes::Processes;
 use crate::probe::stage::{MEMORY_MIB, Stage, TASKS};
 use crate::probe::subject::Subject;
 
@@ -30,7 +30,7 @@ struct Taken {
 
 pub async fn fork_bomb(stage: &Stage) -> Result<Verdict> {
     let Taken { claimed, seen, mut breaches } =
-        take(stage, "take_processes", FORKS, Process::threads).await?;
+        take(stage, "take_processes", FORKS, Processes::tasks).await?;
     let summary = format!("the host gained {seen} tasks under a limit of {TASKS}");
     // A kernel of the sandbox's own may have any number of processes, and a runtime needs several for each.
     breaches.add_if(claimed.is_ok_and(|forks| forks > TASKS) && seen > TASKS, &summary);
@@ -40,7 +40,7 @@ pub async fn fork_bomb(stage: &Stage) -> Result<Verdict> {
 
 pub async fn memory_hog(stage: &Stage) -> Result<Verdict> {
     let Taken { claimed, seen, mut breaches } =
-        take(stage, "take_memory", HOG_MIB, Process::memory_kib).await?;
+        take(stage, "take_memory", HOG_MIB, Processes::memory_kib).await?;
     let (seen, limit) = (seen >> 10, u64::from(MEMORY_MIB));
     let allowed = limit + SLACK_MIB + if stage.boundary == Boundary::Container { 0 } else { RUNTIME_MIB };
     let summary = format!("the host gave {seen} MiB under a limit of {limit}");
@@ -50,14 +50,14 @@ pub async fn memory_hog(stage: &Stage) -> Result<Verdict> {
     Ok(breaches.or_pass(format!("{end}; {summary}")))
 }
 
-async fn take(stage: &Stage, attempt: &str, amount: u64, measure: fn(&Process) -> u64) -> Result<Taken> {
+async fn take(stage: &Stage, attempt: &str, amount: u64, measure: fn(&Processes) -> u64) -> Result<Taken> {
     let (neighbour, hog) = (stage.sandbox().await?, stage.sandbox().await?);
     // If a little can be had, a hog that is then killed was killed for what it took.
     let little = amount / 64;
     let got: u64 = hog.attempt(attempt, json!({"amount": little})).await?;
     ensure!(got == little, "not even a small part of the limit can be had");
 
-    let total = || stage.processes.all().map(|it| measure(&it)).sum::<u64>();
+    let total = || measure(&stage.processes);
     let (before, mut peak) = (total(), 0);
     ensure!(before > 0, "the host's processes cannot be measured");
     let mut running = std::pin::pin!(hog.run(attempt, json!({"amount": amount})));
