@@ -14,7 +14,7 @@ use stint_wire::network::GATEWAY_ADDRESS;
 
 use crate::accounts::{GROUP, PASSWD, open_regular, read_config, records};
 use crate::gvisor::memory::Killer;
-use crate::gvisor::shield;
+use crate::gvisor::{self, shield};
 use crate::identity::{Account, WORKSPACE, account};
 use crate::{control, sudo, sys};
 
@@ -54,7 +54,7 @@ pub struct Booted {
     pub open_files: Rlimit,
 }
 
-pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
+pub fn boot(place: Place) -> io::Result<Booted> {
     let kind = match place {
         Place::Container => Kind::Container,
         Place::Gvisor => Kind::Gvisor,
@@ -72,6 +72,7 @@ pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
     };
     let child_signals = sys::take_over_signals()?;
     if in_gvisor {
+        gvisor::note_presence();
         shield::raise()?;
     }
     rustix::io::ioctl_fionbio(&listener, true)?;
@@ -83,7 +84,7 @@ pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
     let open_files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     sys::tune_allocator();
-    furnish(machine_id);
+    furnish();
     // gVisor ignores setuid.
     let supplies_sudo = in_gvisor || (kind == Kind::Vm && !sudo::image_has_one());
     let sudo_listener = supplies_sudo.then(sudo::install).transpose()?;
@@ -91,13 +92,12 @@ pub fn boot(machine_id: &str, place: Place) -> io::Result<Booted> {
 }
 
 /// Every step may fail: a sandbox with a full disk or a ruined /etc must still boot, to be repaired.
-fn furnish(machine_id: &str) {
+fn furnish() {
     let user = account(User::Sandbox);
     let _ = make_directory("/etc", 0o755, 0);
     let _ = make_directory("/tmp", 0o1777, 0);
     let _ = make_directory("/root", 0o700, 0);
     let _ = make_directory(WORKSPACE, 0o755, user.uid);
-    take_machine_id(machine_id);
     if !fs::exists(stint_wire::image::BUILD_MARK).unwrap_or(false) {
         add_accounts();
     }

@@ -44,6 +44,10 @@ pub fn assume(user: User) -> io::Result<()> {
     let uid = Uid::from_raw(uid);
     set_thread_res_uid(uid, uid, uid)?;
 
+    // gVisor ignores the score. The memory may be a supervisor's there, and must never be open to the user.
+    if crate::gvisor::is_here() {
+        return Ok(());
+    }
     // The files in /proc/self belong to a process only while it is dumpable.
     set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     let _ = open_regular("/proc/self/oom_score_adj", OFlags::WRONLY)

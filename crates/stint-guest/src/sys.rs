@@ -32,6 +32,23 @@ pub fn fork(keep: &[BorrowedFd<'_>], child: impl FnOnce() -> i32) -> io::Result<
     unsafe { libc::_exit(status) }
 }
 
+/// Runs `child` in a new process that borrows this one's memory, and returns once it has run another program
+/// or ended. It may be killed at any point, so the caller must not rely on the heap afterwards.
+pub fn vfork(mut child: &mut dyn FnMut() -> i32) -> io::Result<Pid> {
+    extern "C" fn run(child: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the pointer given to `clone`, whose owner is suspended.
+        let child = unsafe { &mut *child.cast::<&mut dyn FnMut() -> i32>() };
+        catch_unwind(AssertUnwindSafe(child)).unwrap_or(libc::EXIT_FAILURE)
+    }
+    const STACK_BYTES: usize = 1 << 20;
+    let stack = Box::leak(Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the child runs on `stack`, and this process's only thread is suspended while it shares memory.
+    let pid =
+        unsafe { libc::clone(run, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut child).cast()) };
+    Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)
+}
+
 /// Only for a child of [`fork`], which never returns to the descriptors' owners.
 pub fn close_all_but(keep: &[BorrowedFd<'_>]) {
     let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd().cast_unsigned()).collect();
@@ -168,6 +185,9 @@ pub fn tune_allocator() {
 }
 
 pub fn release_free_memory() {
+    if crate::gvisor::is_here() {
+        return;
+    }
     #[cfg(target_env = "gnu")]
     // SAFETY: releases only pages that no allocation uses.
     unsafe {

@@ -20,7 +20,7 @@ use stint_wire::guest::{Command, ErrorCode, Input, Spawn, WindowSize};
 use crate::failure::{Context, Outcome, failure};
 use crate::identity::{self, WORKSPACE, account};
 use crate::poller::Poller;
-use crate::{image, sys};
+use crate::{gvisor, image, sys};
 
 const PATH: &str = "/workspace/.local/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 const SHELLS: [&str; 5] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"];
@@ -72,11 +72,15 @@ pub fn launch(spawn: &Spawn, poller: &Poller, open_files: Rlimit, shed: impl FnO
     let supervisor = sys::fork(&keep, || {
         sys::block_all_signals();
         let _ = rustix::process::set_child_subreaper(Some(Pid::INIT));
-        let command = sys::fork(&keep, || run(spawn, &stdio, reporter.as_fd(), open_files));
+        let mut command = || run(spawn, &stdio, reporter.as_fd(), open_files);
+        let borrows_memory = gvisor::is_here();
+        let command = if borrows_memory { sys::vfork(&mut command) } else { sys::fork(&keep, command) };
         match command.cannot("start", "the command") {
             Ok(command) => {
                 sys::close_all_but(&[]);
-                shed();
+                if !borrows_memory {
+                    shed();
+                }
                 sys::reap_until_exit_of(command);
             }
             Err(failure) => send(reporter.as_fd(), &Err(failure)),
