@@ -176,8 +176,14 @@ def test_orphans_are_reaped(sandbox):
     eventually(lambda: sandbox.exec("grep -l '^State:.Z' /proc/[0-9]*/status").stdout == "", "no zombies")
 
 
-def test_a_command_starts_with_default_signals_and_three_descriptors(sandbox):
-    assert output(sandbox, ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]).split()[1::2] == ["0" * 16] * 2
+def test_a_command_starts_with_default_signals_and_three_descriptors(sandbox, boundary):
+    if boundary == "gvisor":
+        # Its /proc does not show signals.
+        listing = ["env", "--list-signal-handling"]
+        assert "BLOCK" in sandbox.exec([*listing, "--block-signal=INT", "true"], check=True).stderr
+        assert sandbox.exec([*listing, "true"], check=True).stderr == ""
+    else:
+        assert output(sandbox, ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]).split()[1::2] == ["0" * 16] * 2
     # The fourth is the directory that `ls` is reading.
     assert output(sandbox, ["ls", "/proc/self/fd"]).split() == ["0", "1", "2", "3"]
 

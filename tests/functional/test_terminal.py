@@ -54,8 +54,11 @@ def test_control_c_interrupts_the_job_and_not_the_shell(sandbox):
     assert b"status 130" in read_to_end(terminal)
 
 
-def test_bytes_pass_unchanged_in_both_directions(sandbox):
+def test_bytes_pass_unchanged_in_both_directions(sandbox, boundary):
     data = bytes(range(256)) * 8
+    if boundary == "gvisor":
+        # Its terminals send the signals of these keys even in raw mode.
+        data = data.translate(None, b"\x03\x1a\x1c")
     terminal = sandbox.terminal(command=f"stty raw -echo; printf ready; head -c {len(data)}")
     read_until(terminal, b"ready")
     terminal.write(data)
