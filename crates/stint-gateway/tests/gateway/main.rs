@@ -4,4 +4,5 @@ mod hosts;
 mod rules;
 mod secrets;
 mod traffic;
+mod wire;
 mod world;

@@ -8,7 +8,7 @@ use rustix::net::{AddressFamily, SocketType, ipproto};
 use stint_wire::network::{GatewaySettings, Network};
 
 use crate::hosts;
-use crate::world::{A, B, OWN, PRIVATE, World, assert_has, echoes, network, query};
+use crate::world::{A, B, OWN, PRIVATE, World, assert_has, echoes, eventually, network, query};
 
 #[test]
 fn an_allowed_name_opens_nothing_else() {
@@ -169,7 +169,9 @@ fn rules_names_counters_and_the_log_outlive_the_gateway() {
     let (traffic, log) = (guest.link.traffic(), guest.link.log());
 
     guest.link.detach();
-    assert_eq!(guest.inside(|| TcpStream::connect((A, 7))).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    // A child that another test has just forked holds the gateway's sockets until it runs its program.
+    let connect = || guest.inside(|| TcpStream::connect((A, 7)));
+    eventually(|| connect().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused));
     assert_eq!(world.gateway.stored_log("s").len(), log.len());
     world.restart(&mut guest);
     assert_eq!((guest.link.traffic(), guest.link.network_version()), (traffic, Some(1)));

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{RData, RecordType};
 use nix::sched::{CloneFlags, setns, unshare};
-use stint_gateway::{Gateway, Link, Namespace};
+use stint_gateway::{Device, Gateway, Link, Namespace, WiredNamespace, inside};
 use stint_wire::network::{GatewaySettings, Network, Rules, TrafficGrant};
 use tokio::runtime::Runtime;
 
@@ -62,7 +62,22 @@ impl World {
         let namespace = thread::spawn(enter_new_namespace).join().unwrap();
         let link = self.gateway.attach(id, 1, plain(&namespace), Some(network)).unwrap();
         link.grant(PLENTY);
-        Guest { id, link, namespace }
+        Guest { id, link, namespace, name_server: "127.0.0.1:53" }
+    }
+
+    /// Its guest is a namespace that has taken over the far end of a veth.
+    pub fn wired_sandbox(&self, id: &'static str, network: &Network) -> Guest {
+        let wire = WiredNamespace::new(Device::Veth).unwrap().namespace;
+        let namespace = thread::spawn(enter_new_namespace).join().unwrap();
+        let path = format!("/proc/{}/fd/{}", std::process::id(), namespace.as_raw_fd());
+        let hand_over = || Command::new("ip").args(["link", "set", "eth0", "netns", &path]).status();
+        assert!(inside(wire.as_fd(), hand_over).unwrap().success());
+        let link = self.gateway.attach(id, 1, Namespace { fd: wire, wired: true }, Some(network)).unwrap();
+        link.grant(PLENTY);
+        let guest = Guest { id, link, namespace, name_server: "198.19.255.1:53" };
+        let set_up = "ip address add 198.19.255.2/30 dev eth0; ip link set eth0 up; ip route add default via 198.19.255.1";
+        assert_eq!(guest.shell(set_up), "");
+        guest
     }
 
     /// As a new host process would, with only the files to go on.
@@ -109,6 +124,7 @@ pub struct Guest {
     id: &'static str,
     pub link: Link,
     namespace: File,
+    name_server: &'static str,
 }
 
 impl Guest {
@@ -146,7 +162,7 @@ impl Guest {
     }
 
     pub fn ask(&self, name: &str, kind: RecordType) -> Message {
-        let (socket, mut answer) = (self.udp("127.0.0.1:53").unwrap(), [0; 512]);
+        let (socket, mut answer) = (self.udp(self.name_server).unwrap(), [0; 512]);
         socket.send(&query(name, kind)).unwrap();
         let length = socket.recv(&mut answer).unwrap();
         Message::from_vec(&answer[..length]).unwrap()
