@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 use rustix::process::{Signal, WaitOptions, kill_process, wait};
 
-use crate::boot::{Booted, Kind};
+use crate::boot::{self, Booted, Kind};
 use crate::calls::Calls;
 use crate::connection::Connection;
 use crate::failure::Context;
@@ -41,7 +41,7 @@ struct Guest {
     oom_killer: Option<Killer>,
 }
 
-pub fn run(booted: Booted) -> io::Result<Infallible> {
+pub fn run(booted: Booted, machine_id: &str) -> io::Result<Infallible> {
     let poller = Poller::new()?;
     let mut guest = Guest {
         listener: poller.adopt(booted.listener),
@@ -59,6 +59,11 @@ pub fn run(booted: Booted) -> io::Result<Infallible> {
     };
     guest.listen();
     guest.child_signals.watch(Source::Children, 0, EventFlags::IN);
+    // A container's greeting is waiting already, and the create's commit can then overlap this write.
+    if !guest.wired {
+        guest.take_call();
+    }
+    boot::take_machine_id(machine_id);
     loop {
         guest.turn()?;
     }

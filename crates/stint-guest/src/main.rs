@@ -51,7 +51,7 @@ fn main() -> ExitCode {
 
 /// Returns only if it fails.
 fn serve(machine_id: &str, place: Place) -> ExitCode {
-    let Err(error) = boot::boot(machine_id, place).and_then(event_loop::run);
+    let Err(error) = boot::boot(place).and_then(|booted| event_loop::run(booted, machine_id));
     eprintln!("stint-guest: {error}");
     ExitCode::FAILURE
 }

@@ -27,14 +27,14 @@ pub struct Order {
 /// The pid, sent with a pidfd, or what went wrong.
 pub type Answer = Result<i32, String>;
 
-/// The descriptors that go with an [`Order`].
+/// The descriptors that a sandbox is built from.
 pub struct Parts<'a> {
     pub cgroup: BorrowedFd<'a>,
     pub image: BorrowedFd<'a>,
     pub guest: BorrowedFd<'a>,
     pub listener: BorrowedFd<'a>,
     pub oom_counter: BorrowedFd<'a>,
-    /// The child reads its mounted disk from here, and writes why it could not become the guest.
+    /// The child reads its [`Order`] and its mounted disk from here, and writes why it could not become the guest.
     pub host: BorrowedFd<'a>,
     pub v1_entrances: Vec<BorrowedFd<'a>>,
 }

@@ -40,7 +40,6 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
 
 pub fn become_guest(
     process: &SingleThreaded,
-    order: &Order,
     parts: &Parts,
     filter: &[libc::sock_filter],
 ) -> Result<Infallible> {
@@ -51,6 +50,7 @@ pub fn become_guest(
     sys::unshare(libc::CLONE_NEWCGROUP).to("make a cgroup namespace")?;
     // The kernel would refuse this in the sandbox's own mount namespace, which shows no other /proc.
     let proc = root::new_proc().to("mount /proc")?;
+    let (order, _): (Order, _) = channel::receive(parts.host).to("receive the order")?;
     let users = namespaces::enter(process, proc.as_fd(), order.first_id).to("make namespaces")?;
     let users = users.as_fd();
     rustix::process::setsid().to("start a session")?;
@@ -58,7 +58,7 @@ pub fn become_guest(
 
     let (volume_count, disk) = channel::receive(parts.host).to("receive the disk")?;
     let disk = disk.first().ok_or(io::ErrorKind::InvalidData).to("receive the disk")?;
-    root::enter(order, parts.image, disk.as_fd(), proc.as_fd(), users)?;
+    root::enter(&order, parts.image, disk.as_fd(), proc.as_fd(), users)?;
     volumes::receive(parts.host, volume_count, order.first_id, users)?;
     configure_network(order.first_id).to("configure the network")?;
     root::mask_proc()?;

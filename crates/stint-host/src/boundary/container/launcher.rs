@@ -11,7 +11,7 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use rustix::thread::CapabilitiesSecureBits;
 
-use super::channel::{self, Answer, Order, Parts};
+use super::channel::{self, Answer, Parts};
 use super::criu::jail;
 use super::{init, root, seccomp};
 use crate::boundary::{gvisor, microvm};
@@ -40,8 +40,8 @@ impl Launcher {
         matches!(self.process.try_wait(), Ok(None)).then_some(self)
     }
 
-    pub(super) fn order(&self, order: &Order, parts: Parts) -> Result<()> {
-        channel::send(&self.socket, order, &parts.into_list()).to("reach the launcher")
+    pub(super) fn fork(&self, parts: Parts) -> Result<()> {
+        channel::send(&self.socket, &(), &parts.into_list()).to("reach the launcher")
     }
 
     /// The pid of the child that was ordered, and a pidfd.
@@ -81,7 +81,7 @@ pub fn run() -> Result<()> {
     root::enter_staging(&[])?;
     let filter = seccomp::program();
     loop {
-        let (order, descriptors): (Order, _) = match channel::receive(io::stdin()) {
+        let ((), descriptors) = match channel::receive(io::stdin()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
             other => other.to("read an order")?,
         };
@@ -89,7 +89,7 @@ pub fn run() -> Result<()> {
         let child = || {
             // Above the descriptors that `exec` replaces.
             let Ok(host) = rustix::io::fcntl_dupfd_cloexec(parts.host, 16) else { return };
-            let Err(error) = init::become_guest(&process, &order, &parts, &filter);
+            let Err(error) = init::become_guest(&process, &parts, &filter);
             let _ = channel::send(host, &error.explain(), &[]);
         };
         let launched = process.fork_into(parts.cgroup, libc::CLONE_NEWPID, child).to("fork a sandbox");

@@ -72,9 +72,7 @@ impl Boundary for Container {
 
     fn start(&self, Plan { spec, cgroup, disk, volumes, channel, memory, .. }: Plan) -> Result<Instance> {
         let listener = channel.socket()?;
-        let disk = disk.attach()?;
         let volumes = volumes.into_iter().map(Volume::mount).collect::<Result<Vec<_>>>()?;
-        let order = Order::new(spec, &disk)?;
         let image = self.images.mount(&spec.image)?;
         let (child, childs_end) = channel::pair().to("make a socket pair")?;
         let (unified, oom_counter) = (cgroup.open_unified()?, cgroup.open_oom_counter()?);
@@ -89,15 +87,20 @@ impl Boundary for Container {
             v1_entrances: entrances.iter().map(File::as_fd).collect(),
         };
         if let Some(memory) = memory {
+            let disk = disk.attach()?;
+            let order = Order::new(spec, &disk)?;
             let filesystem = Filesystem::mount(disk).to("mount the disk")?;
             let (pid, pidfd) = self.criu.find()?.restore(memory, order, &parts, filesystem.root.as_fd())?;
             return Ok(Instance { pid, pidfd: pidfd.into(), filesystem: Some(filesystem), held: None });
         }
         let launcher = self.launcher()?;
-        launcher.order(&order, parts)?;
+        launcher.fork(parts)?;
         drop(childs_end);
 
-        // The child makes its namespaces meanwhile. If it has failed, it says why below.
+        // The child joins its cgroups during the first step, and makes its namespaces during the second.
+        // If it has failed, it says why below.
+        let disk = disk.attach()?;
+        let _ = channel::send(&child, &Order::new(spec, &disk)?, &[]);
         let filesystem = Filesystem::mount(disk).to("mount the disk")?;
         let _ = channel::send(&child, &volumes.len(), &[filesystem.root.as_fd()]);
         volumes::send(&child, volumes);
