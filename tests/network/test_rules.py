@@ -10,6 +10,7 @@ import pytest
 
 from support.checks import eventually, output, refused
 from support.internet import ECHO_PORT, HOST_A, HOST_B, MACHINE, RANGE
+from support.patience import patience
 
 USERS = pytest.mark.parametrize("user", ["sandbox", "root"])
 TOOLS = {
@@ -39,13 +40,15 @@ def published(internet, tmp_path_factory):
 
 
 def reaches(sandbox, url, *flags):
-    result = sandbox.exec(["curl", "-fsS", *flags, url], timeout_ms=20_000)
+    result = sandbox.exec(["curl", "-fsS", *flags, url], timeout_ms=round(patience(20_000)))
     assert not result.timed_out, "a refusal must not hang"
     return result.exit_code == 0
 
 
 def echoes(sandbox, host, port=ECHO_PORT):
-    result = sandbox.exec(f"exec 3<>/dev/tcp/{host}/{port} && echo ping >&3 && head -n1 <&3", timeout_ms=20_000)
+    result = sandbox.exec(
+        f"exec 3<>/dev/tcp/{host}/{port} && echo ping >&3 && head -n1 <&3", timeout_ms=round(patience(20_000))
+    )
     assert not result.timed_out, "a refusal must not hang"
     return result.stdout == "ping\n"
 

@@ -20,7 +20,8 @@ UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key":
 def start_app(sandbox: Any) -> Any:
     sandbox.files.write("/tmp/web_app.py", Path(__file__).with_name("web_app.py").read_text())
     sandbox.spawn(f"python3 /tmp/web_app.py {PORT}")
-    output(sandbox, ["bash", "-c", f"until : </dev/tcp/127.0.0.1/{PORT}; do sleep 0.05; done 2>/dev/null"])
+    listening = f"until : </dev/tcp/127.0.0.1/{PORT}; do sleep {patience(0.05)}; done 2>/dev/null"
+    output(sandbox, ["bash", "-c", listening], timeout_ms=round(patience(60_000)))
     return sandbox
 
 
