@@ -37,8 +37,10 @@ const TRANSLATED_CODE_MIB: u64 = 64;
 /// filesystems keep it within the real ones.
 const BLANK_DRIVE_BYTES: u64 = 1 << 44;
 
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet loglevel=2 panic=-1 reboot=t pci=off iommu=off audit=0 \
+const KERNEL_OPTIONS: &str = "console=ttyS0 panic=-1 reboot=t pci=off iommu=off audit=0 \
                               no_timer_check cryptomgr.notests transparent_hugepage=madvise psi=0 lsm=landlock";
+/// Nobody reads the serial line between orders, and a kernel takes minutes to give up on a long report.
+const TERSE: &str = "loglevel=1 printk.console_no_auto_verbose=1";
 /// A frozen guest must not take the time that it lost for a fault.
 const FREEZABLE: &str = "tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
 /// These guard a real processor, and emulation makes them slow.
@@ -127,7 +129,7 @@ impl Shape {
     /// Differs between templates that were booted differently.
     pub fn recipe(self) -> String {
         format!(
-            "{} {KERNEL_OPTIONS} {FREEZABLE} {UNGUARDED}",
+            "{} {KERNEL_OPTIONS} {TERSE} {FREEZABLE} {UNGUARDED}",
             self.arguments(Origin::Template, true).join(" ")
         )
     }
@@ -158,7 +160,7 @@ impl Shape {
         // The kernel's own measurement of its clock often hangs under emulation.
         let emulation = self.emulated.then(|| format!("{UNGUARDED} tsc_early_khz={}", cycles_per_ms()));
         let (emulation, memory_mib) = (emulation.unwrap_or_default(), self.memory_mib);
-        format!("{KERNEL_OPTIONS} {FREEZABLE} {emulation} rdinit={INIT_PATH} -- vm {memory_mib}")
+        format!("{KERNEL_OPTIONS} {TERSE} {FREEZABLE} {emulation} rdinit={INIT_PATH} -- vm {memory_mib}")
     }
 }
 
