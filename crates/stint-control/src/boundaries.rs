@@ -22,11 +22,7 @@ impl Control {
     }
 
     /// What a sandbox that starts from an image runs on.
-    pub async fn choose(
-        &self,
-        asked: Option<Boundary>,
-        policy: &Policy,
-    ) -> Result<Isolation, Refusal> {
+    pub async fn choose(&self, asked: Option<Boundary>, policy: &Policy) -> Result<Isolation, Refusal> {
         if let Some(boundary) = asked {
             // Installing it would be no remedy.
             policy.check_boundary(boundary.into())?;

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustix::process::Pid;
-use stint_wire::guest::{ErrorCode, FileOperation, Reply, User};
+use stint_wire::guest::{ErrorCode, FileOperation, User};
 
 use crate::connection::Connection;
 use crate::failure::{Context, failure};
