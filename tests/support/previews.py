@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from support.checks import output
 from support.http import Http, Response
+from support.patience import patience
 
 PORT = 3000
 TOKEN_HEADER = "x-runtime-preview-token"
@@ -19,7 +20,8 @@ UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key":
 def start_app(sandbox: Any) -> Any:
     sandbox.files.write("/tmp/web_app.py", Path(__file__).with_name("web_app.py").read_text())
     sandbox.spawn(f"python3 /tmp/web_app.py {PORT}")
-    output(sandbox, ["bash", "-c", f"until : </dev/tcp/127.0.0.1/{PORT}; do sleep 0.05; done 2>/dev/null"])
+    listening = f"until : </dev/tcp/127.0.0.1/{PORT}; do sleep {patience(0.05)}; done 2>/dev/null"
+    output(sandbox, ["bash", "-c", listening], timeout_ms=round(patience(60_000)))
     return sandbox
 
 
@@ -43,7 +45,7 @@ class Visitor:
     def connection(self, path: str, headers: Mapping[str, str], until: bytes) -> Iterator[socket.socket]:
         """A raw connection whose reply has been read as far as `until`."""
         lines = "".join(f"{name}: {value}\r\n" for name, value in {**self.headers(), **headers}.items())
-        with socket.create_connection(("127.0.0.1", urlsplit(self.http.url).port), timeout=30) as connection:
+        with socket.create_connection(("127.0.0.1", urlsplit(self.http.url).port), timeout=patience(30)) as connection:
             connection.sendall(f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode())
             reply = b""
             while not reply.endswith(until):

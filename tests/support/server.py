@@ -15,6 +15,7 @@ from withruntime import AsyncRuntime, Runtime
 from support import host
 from support.checks import eventually
 from support.http import Http
+from support.patience import patience
 
 Role = Literal["server", "host"]
 
@@ -36,6 +37,7 @@ class Server:
         self, binary: Path, directory: Path, boundary: str, env: Mapping[str, str] | None = None, **settings: object
     ) -> None:
         self.binary = binary
+        self.boundary = boundary
         self.data_dir = directory / "data"
         self.log_file = directory / "server.log"
         self.settings = {"listen": "127.0.0.1:0", "boundary": boundary, **settings}
@@ -49,12 +51,9 @@ class Server:
         assert self.pid("server") is None, "the server is already running"
         url_file = self.data_dir / "run" / "url"
         url_file.unlink(missing_ok=True)
-        argv = [str(self.binary), "serve", "--data-dir", str(self.data_dir), *flags]
-        for name, value in self.settings.items():
-            argv += [f"--{name.replace('_', '-')}", str(value).lower() if isinstance(value, bool) else str(value)]
         with self.log_file.open("ab") as log:
             self._process = process = subprocess.Popen(
-                argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self.serve_command(*flags), env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
         def ready() -> bool:
@@ -66,6 +65,12 @@ class Server:
         eventually(ready, "the server to start", START_SECONDS)
         self.settings["listen"] = urlsplit(self.url).netloc
         return self
+
+    def serve_command(self, *flags: str) -> list[str]:
+        argv = [str(self.binary), "serve", "--data-dir", str(self.data_dir), *flags]
+        for name, value in self.settings.items():
+            argv += [f"--{name.replace('_', '-')}", str(value).lower() if isinstance(value, bool) else str(value)]
+        return argv
 
     def healthy(self) -> bool:
         try:
@@ -129,7 +134,7 @@ class Server:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=patience(120),
         )
         assert not check or done.returncode == 0, done
         return done

@@ -9,7 +9,7 @@ use reqwest::{Method, RequestBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::Ground;
+use super::{Ground, Runsc};
 use crate::plan::{MEMORY_BYTES, TASKS, VCPU};
 use crate::stats::ms_since;
 use crate::{kernel, tools};
@@ -27,10 +27,14 @@ pub struct Docker {
 }
 
 impl Docker {
-    pub(super) async fn start(ground: &Ground) -> Result<Self> {
+    pub(super) async fn start(ground: &Ground, runsc: Option<&Runsc>) -> Result<Self> {
         let (socket, log_file) = (ground.path("docker.sock"), ground.path("docker.log"));
         let http = reqwest::Client::builder().unix_socket(socket.clone()).timeout(PATIENCE).build()?;
         let log = File::create(&log_file)?;
+        let runtime =
+            |runsc: &Runsc| json!({Runsc::NAME: {"path": runsc.program, "runtimeArgs": Runsc::FLAGS}});
+        let settings = ground.path("docker.json");
+        std::fs::write(&settings, json!({"runtimes": runsc.map_or(json!({}), runtime)}).to_string())?;
         // In the machine's network namespace, `--bridge=none` would delete a real Docker's bridge.
         let daemon = tools::command("unshare")
             .args(["--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", PRIVATELY, "sh"])
@@ -38,6 +42,8 @@ impl Docker {
             .args(["--exec-root=/run/docker", "--pidfile=/run/docker.pid"])
             .args(["--exec-opt=native.cgroupdriver=cgroupfs", "--cgroup-parent", &ground.cgroup])
             .arg(format!("--host=unix://{}", socket.display()))
+            .arg("--config-file")
+            .arg(settings)
             .arg("--data-root")
             .arg(ground.path("docker"))
             .stdout(log.try_clone()?)
@@ -61,10 +67,15 @@ impl Docker {
         Ok(docker)
     }
 
-    /// Returns the milliseconds of create and start, of exec, and of remove.
     pub async fn lifecycle(&self) -> Result<[f64; 3]> {
+        self.lifecycle_with("runc").await
+    }
+
+    /// Returns the milliseconds of create and start, of exec, and of remove.
+    pub async fn lifecycle_with(&self, runtime: &str) -> Result<[f64; 3]> {
         let started = Instant::now();
         let limits = json!({
+            "Runtime": runtime,
             "NetworkMode": "none",
             "NanoCpus": u64::from(VCPU) * 1_000_000_000,
             "Memory": MEMORY_BYTES,

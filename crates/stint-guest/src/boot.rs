@@ -13,8 +13,10 @@ use stint_wire::guest::{LISTENER_FD, OOM_COUNTER_FD, User};
 use stint_wire::network::GATEWAY_ADDRESS;
 
 use crate::accounts::{GROUP, PASSWD, open_regular, read_config, records};
+use crate::gvisor::memory::Killer;
+use crate::gvisor::{self, shield};
 use crate::identity::{Account, WORKSPACE, account};
-use crate::sys;
+use crate::{control, sudo, sys};
 
 /// `prlimit` is allowed only on a process whose real, effective and saved ids all match the caller's.
 const SAVED_UID: u32 = 65534;
@@ -26,18 +28,53 @@ thread_local! {
     static MACHINE_ID: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
+/// What the guest runs in.
+pub enum Place {
+    Container,
+    Gvisor,
+    Vm { listener: OwnedFd, oom_counter: Option<File> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Container,
+    Gvisor,
+    Vm,
+}
+
 pub struct Booted {
+    pub kind: Kind,
     pub listener: OwnedFd,
+    pub sudo_listener: Option<OwnedFd>,
     pub child_signals: OwnedFd,
     pub oom_counter: Option<File>,
+    /// Where the kernel has none.
+    pub oom_killer: Option<Killer>,
     /// The limit on open files that PID 1 was given and passes on. It raises its own to the maximum.
     pub open_files: Rlimit,
 }
 
-pub fn boot(machine_id: &str) -> io::Result<Booted> {
-    let listener = sys::inherited(LISTENER_FD).ok_or_else(|| io::Error::other("descriptor 3 is not open"))?;
-    let oom_counter = sys::inherited(OOM_COUNTER_FD).map(File::from);
+pub fn boot(place: Place) -> io::Result<Booted> {
+    let kind = match place {
+        Place::Container => Kind::Container,
+        Place::Gvisor => Kind::Gvisor,
+        Place::Vm { .. } => Kind::Vm,
+    };
+    let in_gvisor = kind == Kind::Gvisor;
+    let oom_killer = in_gvisor.then(Killer::new).transpose()?;
+    let (oom_counter, listener) = match place {
+        Place::Container => (
+            sys::inherited(OOM_COUNTER_FD).map(File::from),
+            sys::inherited(LISTENER_FD).ok_or_else(|| io::Error::other("descriptor 3 is not open"))?,
+        ),
+        Place::Gvisor => (oom_killer.as_ref().map(Killer::counter).transpose()?, control::listen()?),
+        Place::Vm { listener, oom_counter } => (oom_counter, listener),
+    };
     let child_signals = sys::take_over_signals()?;
+    if in_gvisor {
+        gvisor::note_presence();
+        shield::raise()?;
+    }
     rustix::io::ioctl_fionbio(&listener, true)?;
     rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::from_raw(SAVED_UID))?;
     let _ = rustix::thread::remove_capability_from_bounding_set(OWN_CAPABILITY);
@@ -47,18 +84,20 @@ pub fn boot(machine_id: &str) -> io::Result<Booted> {
     let open_files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     sys::tune_allocator();
-    furnish(machine_id);
-    Ok(Booted { listener, child_signals, oom_counter, open_files })
+    furnish();
+    // gVisor ignores setuid.
+    let supplies_sudo = in_gvisor || (kind == Kind::Vm && !sudo::image_has_one());
+    let sudo_listener = supplies_sudo.then(sudo::install).transpose()?;
+    Ok(Booted { listener, kind, sudo_listener, child_signals, oom_counter, oom_killer, open_files })
 }
 
 /// Every step may fail: a sandbox with a full disk or a ruined /etc must still boot, to be repaired.
-fn furnish(machine_id: &str) {
+fn furnish() {
     let user = account(User::Sandbox);
     let _ = make_directory("/etc", 0o755, 0);
     let _ = make_directory("/tmp", 0o1777, 0);
     let _ = make_directory("/root", 0o700, 0);
     let _ = make_directory(WORKSPACE, 0o755, user.uid);
-    take_machine_id(machine_id);
     if !fs::exists(stint_wire::image::BUILD_MARK).unwrap_or(false) {
         add_accounts();
     }

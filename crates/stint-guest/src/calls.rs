@@ -1,16 +1,19 @@
 //! Calls from their first byte until they are answered, or passed to a process or a worker.
 
 use std::collections::BTreeMap;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use stint_wire::frame::Frame;
 use stint_wire::guest::{ErrorCode, Input, Reply, Request, VERSION};
 
-use crate::boot;
+use crate::boot::{self, Kind};
 use crate::connection::Connection;
 use crate::failure::{Outcome, failure};
 use crate::poller::{Key, Source};
 use crate::process::{Interest, Table};
+use crate::stale;
+use crate::tunnels::Tunnels;
 use crate::workers::Workers;
 
 /// Standard input that comes with one call is held in PID 1's memory until the command reads it.
@@ -29,13 +32,17 @@ enum Route {
     Process(Key, Interest),
 }
 
-#[derive(Default)]
 pub struct Calls {
+    kind: Kind,
     open: BTreeMap<Key, (Connection, Stage)>,
     last_key: Key,
 }
 
 impl Calls {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, open: BTreeMap::new(), last_key: 0 }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -46,7 +53,7 @@ impl Calls {
         self.last_key
     }
 
-    pub fn advance(&mut self, key: Key, processes: &mut Table, workers: &mut Workers) {
+    pub fn advance(&mut self, key: Key, processes: &mut Table, workers: &mut Workers, tunnels: &mut Tunnels) {
         let Some((mut connection, mut stage)) = self.open.remove(&key) else { return };
         while !matches!(stage, Stage::Answered) {
             let Some(frame) = connection.receive() else { break };
@@ -54,6 +61,17 @@ impl Calls {
                 Ok(None) => continue,
                 Ok(Some((Request::File { user, operation }, _))) => {
                     return workers.submit(connection, user, operation);
+                }
+                Ok(Some((Request::Connect { port }, _))) => return tunnels.add(connection, port),
+                Ok(Some((Request::Restored { machine_id }, body))) => {
+                    boot::take_machine_id(&machine_id);
+                    match self.kind {
+                        // The count is now the new cgroup's.
+                        Kind::Container => processes.restart_oom_count(),
+                        Kind::Gvisor => {}
+                        Kind::Vm => stale::reset_connections(connection.as_fd()),
+                    }
+                    route(Request::Hello, body, processes)
                 }
                 Ok(Some((request, body))) => route(request, body, processes),
                 Err(failure) => Err(failure),
@@ -128,11 +146,6 @@ fn route(request: Request, body: Vec<u8>, processes: &mut Table) -> Outcome<Rout
             return Ok(Route::Process(processes.find(&process)?.key(), Interest::Poll { cursor, until }));
         }
         Request::Hello => Reply::Hello { version: VERSION, foreground: processes.foreground() },
-        Request::Restored { machine_id } => {
-            boot::take_machine_id(&machine_id);
-            processes.restart_oom_count();
-            return route(Request::Hello, body, processes);
-        }
         Request::Processes => Reply::Processes(processes.list()),
         Request::Process { process } => Reply::Process(processes.find(&process)?.describe()),
         Request::Write { process, offset, eof } => {
@@ -140,8 +153,8 @@ fn route(request: Request, body: Vec<u8>, processes: &mut Table) -> Outcome<Rout
         }
         Request::Signal { process, signal } => Reply::Process(processes.find(&process)?.signal(signal)?),
         Request::Resize { process, size } => Reply::Process(processes.find(&process)?.resize(size)?),
-        Request::File { .. } => {
-            return Err(failure(ErrorCode::InvalidRequest, "A file call needs a worker."));
+        Request::File { .. } | Request::Connect { .. } | Request::Restored { .. } => {
+            return Err(failure(ErrorCode::InvalidRequest, "The call was misrouted."));
         }
     };
     Ok(Route::Answer(reply))

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustix::process::Pid;
-use stint_wire::guest::{ErrorCode, Failure, FileOperation, Reply, User};
+use stint_wire::guest::{ErrorCode, FileOperation, User};
 
 use crate::connection::Connection;
 use crate::failure::{Context, failure};
@@ -35,7 +35,7 @@ impl Workers {
         if self.waiting.len() >= MAX_WAITING {
             let message =
                 "Too many file operations are under way in this sandbox. Retry when some have ended.";
-            return refuse(connection, failure(ErrorCode::TransferLimit, message));
+            return connection.refuse(failure(ErrorCode::TransferLimit, message));
         }
         if files::upload_id(&operation).is_some() {
             self.sweep_at = Some(Instant::now() + Staging::SWEEP_AFTER);
@@ -52,7 +52,7 @@ impl Workers {
             let worker = sys::fork(&[socket], || files::serve(socket, user, operation, &self.staging));
             match worker.cannot("start", "the file operation") {
                 Ok(pid) => self.running.push(pid),
-                Err(failure) => refuse(connection, failure),
+                Err(failure) => connection.refuse(failure),
             }
         }
     }
@@ -76,10 +76,4 @@ impl Workers {
             let _ = sys::fork(&[], || i32::from(self.staging.sweep().is_err()));
         }
     }
-}
-
-/// Nothing was sent on the socket yet, so it has room for this.
-fn refuse(mut connection: Connection, failure: Failure) {
-    connection.reply(&Reply::Failed(failure));
-    connection.flush();
 }

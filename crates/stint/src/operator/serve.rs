@@ -5,12 +5,13 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stint_api::Port;
 use stint_build::{DefaultRegistry, Images};
 use stint_control::previews::Previews;
 use stint_control::{Config, Control, LocalHost, Store, System, Vault, Webhooks};
+use stint_core::boundary::EMULATION_WARNING;
 use stint_core::preview::Site;
 use stint_notify::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +20,7 @@ use super::data_dir::{DataDir, RESTART_ORDER, URL};
 use super::host_process::{self, Restart};
 use super::settings::notify::Notifications;
 use super::settings::{Location, LogFormat, Settings};
-use super::{detach, sandboxes};
+use super::{detach, sandboxes, systemd};
 
 #[derive(clap::Args)]
 // A restart appends the address that the first start was given.
@@ -115,14 +116,13 @@ impl Server {
         let vault = Vault::open(&data.path)?;
         let store = data.store()?;
         host_process::ensure(&data, &host, &images.cache_dir, Restart::Always).await?;
-        let boundaries = host.hello().await.context("the host process refuses the settings")?;
-        ensure!(
-            boundaries.contains(&config.boundary),
-            "this machine offers no boundary {:?}, only {}; `stint doctor` says what is missing",
-            config.boundary,
-            boundaries.join(", ")
-        );
+        host.hello().await.context("the host process refuses the settings")?;
         let control = Control::open(store.clone(), vault, host.clone(), config, Arc::new(System)).await?;
+        let Config { boundary, acceleration, .. } = *control.config();
+        control.isolation(boundary).await.with_context(|| format!("cannot use the boundary {boundary}"))?;
+        if acceleration.emulation {
+            tracing::warn!("emulation is allowed; {EMULATION_WARNING}");
+        }
         let background = tokio::spawn(control.clone().run());
         let Notifications { reachable, mailer, retry_speedup } = notifications;
         let webhooks = Webhooks::new(control.clone(), reachable);
@@ -141,6 +141,9 @@ impl Server {
         let listener = port.open()?;
         data.publish(URL, format!("{url}\n").as_bytes())?;
         tracing::info!(%url, data_dir = %data.path.display(), version = env!("CARGO_PKG_VERSION"), "ready");
+        if let Err(error) = systemd::announce_ready() {
+            tracing::warn!("cannot tell the service manager that the server is ready: {error}");
+        }
 
         let asked_to_end = async {
             tokio::select! {

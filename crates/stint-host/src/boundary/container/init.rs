@@ -20,7 +20,6 @@ use super::{IDS_PER_SANDBOX, namespaces, root, volumes};
 use crate::error::{Context, Result};
 use crate::sys::{self, SingleThreaded};
 
-const HOSTNAME: &[u8] = b"runtime-guest";
 /// Keeps the guest answering while the sandbox's own processes fight for its CPU time.
 pub const GUEST_NICE: i32 = -10;
 
@@ -41,7 +40,6 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
 
 pub fn become_guest(
     process: &SingleThreaded,
-    order: &Order,
     parts: &Parts,
     filter: &[libc::sock_filter],
 ) -> Result<Infallible> {
@@ -52,14 +50,15 @@ pub fn become_guest(
     sys::unshare(libc::CLONE_NEWCGROUP).to("make a cgroup namespace")?;
     // The kernel would refuse this in the sandbox's own mount namespace, which shows no other /proc.
     let proc = root::new_proc().to("mount /proc")?;
+    let (order, _): (Order, _) = channel::receive(parts.host).to("receive the order")?;
     let users = namespaces::enter(process, proc.as_fd(), order.first_id).to("make namespaces")?;
     let users = users.as_fd();
     rustix::process::setsid().to("start a session")?;
-    rustix::system::sethostname(HOSTNAME).to("set the host name")?;
+    rustix::system::sethostname(stint_wire::root::HOSTNAME.as_bytes()).to("set the host name")?;
 
     let (volume_count, disk) = channel::receive(parts.host).to("receive the disk")?;
     let disk = disk.first().ok_or(io::ErrorKind::InvalidData).to("receive the disk")?;
-    root::enter(order, parts.image, disk.as_fd(), proc.as_fd(), users)?;
+    root::enter(&order, parts.image, disk.as_fd(), proc.as_fd(), users)?;
     volumes::receive(parts.host, volume_count, order.first_id, users)?;
     configure_network(order.first_id).to("configure the network")?;
     root::mask_proc()?;
