@@ -22,6 +22,7 @@ impl Control {
         self.act(caller, id, move |control, owner, caller| async move {
             let sandbox = control.converged(&owner).await?;
             let (previous, size) = (sandbox.size, new_size(&sandbox, request, may_restart)?);
+            let earlier = sandbox.meter.earlier;
             if sandbox.state != State::Stopped {
                 let rehearser = control.clone();
                 control.store().read(move |tx| rehearser.rehearse(tx, &sandbox, size)).await?;
@@ -41,7 +42,7 @@ impl Control {
                 // A host admits a boot before it grows the disk, so the old size still fits.
                 let restored = control.commit(&owner, move |change| {
                     change.books.settle_storage(&mut change.sandbox, change.now);
-                    change.sandbox.resize(previous);
+                    change.sandbox.undo_resize(previous, earlier);
                     change.emit("sandbox.resized", Some(State::Stopped))
                 });
                 restored.await?;

@@ -45,6 +45,13 @@ impl Sandbox {
         self.size = size;
     }
 
+    /// Takes back a resize that never ran. The CPU floor is reckoned over all running at one size, so that
+    /// stretch goes on where it was: a fresh one would cost more.
+    pub fn undo_resize(&mut self, size: Size, before: Earlier) {
+        self.resize(size);
+        self.meter.earlier = Earlier { storage: self.meter.earlier.storage, ..before };
+    }
+
     /// Memory reserved over its running time, at each size that it has had.
     pub fn memory_mib_ms(&self) -> u64 {
         let at_this_size = self.meter.total.running_ms - self.meter.earlier.used.running_ms;
