@@ -91,5 +91,21 @@ mod tests {
                 prop_assert_eq!(sandbox.due(Product::Storage), storage.rounded_down());
             }
         }
+
+        #[test]
+        fn a_resize_that_is_undone_changes_no_price(
+            size in any_size(), refused in any_size(), time_ms in 1..10_000_000_u64,
+        ) {
+            let mut kept = Sandbox { size, ..running(Patch::default(), &Policy::OPEN) };
+            let cpu_us = time_ms * 1_000;
+            kept.meter.read(Reading { running_ms: time_ms, cpu_us }, T0);
+            let mut undone = kept.clone();
+            undone.resize(refused);
+            undone.undo_resize(size, kept.meter.earlier);
+            for sandbox in [&mut kept, &mut undone] {
+                sandbox.meter.read(Reading { running_ms: 2 * time_ms, cpu_us }, T0);
+            }
+            prop_assert_eq!(undone.compute_cost(), kept.compute_cost());
+        }
     }
 }
