@@ -5,15 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from support.checks import commands, eventually, output
-
-
-def read_until(terminal, text):
-    seen = b""
-    while text not in seen:
-        chunk = terminal.recv()
-        assert chunk is not None, f"the terminal ended without {text!r}: {seen!r}"
-        seen += chunk
+from support.checks import commands, eventually, output, read_until
 
 
 def test_streams_status_and_directory_are_the_commands(sandbox):

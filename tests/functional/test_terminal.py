@@ -5,17 +5,9 @@ from contextlib import ExitStack, closing
 import pytest
 from withruntime import RuntimeAPIError
 
-from support.checks import commands, eventually
+from support.checks import commands, eventually, read_until
 
 MAX_TERMINALS = 12
-
-
-def read_until(terminal, text):
-    seen = b""
-    while text not in seen:
-        chunk = terminal.recv()
-        assert chunk is not None, f"the terminal ended without {text!r}: {seen!r}"
-        seen += chunk
 
 
 def read_to_end(terminal):

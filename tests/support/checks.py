@@ -76,3 +76,11 @@ def commands(sandbox: Any) -> list[str]:
 def until_file(path: str) -> str:
     """A shell command that waits for a test to create `path`."""
     return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
+def read_until(terminal: Any, text: bytes) -> None:
+    seen = b""
+    while text not in seen:
+        chunk = terminal.recv()
+        assert chunk is not None, f"the terminal ended without {text!r}: {seen!r}"
+        seen += chunk
