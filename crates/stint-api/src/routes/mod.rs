@@ -3,6 +3,7 @@
 mod archives;
 mod budgets;
 mod command;
+pub mod desktop;
 mod event_stream;
 mod events;
 mod exec;
@@ -12,8 +13,10 @@ mod image_fields;
 mod image_logs;
 mod image_objects;
 mod images;
+pub mod interpreter;
 mod ledger;
 mod limits;
+pub mod links;
 mod metrics;
 mod network;
 mod numbers;
@@ -36,6 +39,7 @@ pub mod unoffered;
 mod uploads;
 mod usage;
 mod volumes;
+pub mod watches;
 pub mod webhook_objects;
 mod webhooks;
 
@@ -48,12 +52,15 @@ pub fn all() -> Routes {
     let mut routes = Routes::new();
     archives::add(&mut routes);
     budgets::add(&mut routes);
+    desktop::add(&mut routes);
     events::add(&mut routes);
     exec::add(&mut routes);
     files::add(&mut routes);
     images::add(&mut routes);
+    interpreter::add(&mut routes);
     ledger::add(&mut routes);
     limits::add(&mut routes);
+    links::add(&mut routes);
     metrics::add(&mut routes);
     network::add(&mut routes);
     output::add(&mut routes);
@@ -70,6 +77,7 @@ pub fn all() -> Routes {
     uploads::add(&mut routes);
     usage::add(&mut routes);
     volumes::add(&mut routes);
+    watches::add(&mut routes);
     webhooks::add(&mut routes);
     routes
 }

@@ -1,0 +1,5 @@
+//! The desktop.
+
+use crate::http::router::Routes;
+
+pub fn add(_: &mut Routes) {}

@@ -1,0 +1,5 @@
+//! Signed file links.
+
+use crate::http::router::Routes;
+
+pub fn add(_: &mut Routes) {}

@@ -1,0 +1,5 @@
+//! File watches.
+
+use crate::http::router::Routes;
+
+pub fn add(_: &mut Routes) {}

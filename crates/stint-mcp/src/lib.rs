@@ -1,0 +1,3 @@
+//! Stint's tools for the Model Context Protocol.
+
+#![forbid(unsafe_code)]
