@@ -51,6 +51,7 @@ codes! {
         PermissionDenied = "permission_denied",
     }
     404 false {
+        ContextNotFound = "context_not_found",
         FileNotFound = "file_not_found",
         ImageNotFound = "image_not_found",
         NotFound = "not_found",
@@ -59,6 +60,7 @@ codes! {
         SnapshotNotFound = "snapshot_not_found",
         TransferNotFound = "transfer_not_found",
         VolumeNotFound = "volume_not_found",
+        WatchNotFound = "watch_not_found",
     }
     405 false { MethodNotAllowed = "method_not_allowed", }
     408 true { RequestTimeout = "request_timeout", }
@@ -67,6 +69,8 @@ codes! {
         BuildInProgress = "build_in_progress",
         ChecksumMismatch = "checksum_mismatch",
         Conflict = "conflict",
+        DesktopNotInstalled = "desktop_not_installed",
+        DesktopNotRunning = "desktop_not_running",
         DirectoryNotEmpty = "directory_not_empty",
         FileTraceUnavailable = "file_trace_unavailable",
         ForkFailed = "fork_failed",
@@ -75,6 +79,7 @@ codes! {
         InvalidState = "invalid_state",
         IsADirectory = "is_a_directory",
         KeptQuotaExceeded = "quota_exceeded",
+        LanguageUnavailable = "language_unavailable",
         MemoryFull = "memory_full",
         NameTaken = "name_taken",
         NoSpace = "no_space",
@@ -99,6 +104,7 @@ codes! {
         VolumeAttached = "volume_attached",
     }
     409 true {
+        DesktopInstalling = "desktop_installing",
         ImageBuilding = "image_building",
         ImageNotReady = "image_not_ready",
         OperationPending = "operation_pending",
@@ -112,6 +118,7 @@ codes! {
     429 true {
         ProcessLimit = "process_limit",
         QuotaExceeded = "quota_exceeded",
+        TooManyAttempts = "too_many_attempts",
         TransferLimit = "transfer_limit",
     }
     500 false {
@@ -120,6 +127,11 @@ codes! {
     }
     501 false { Unsupported = "unsupported", }
     502 true { GuestFailed = "guest_failed", }
+    502 false {
+        DesktopFailed = "desktop_failed",
+        InterpreterFailed = "interpreter_failed",
+        WatchFailed = "watch_failed",
+    }
     503 false { Unavailable = "unavailable", }
     503 true {
         Busy = "busy",
