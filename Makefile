@@ -33,15 +33,17 @@ run:
 	@scripts/start target/release/stint "$(DATA_DIR)" "$(LISTEN)"
 
 test:
-	@scripts/setup host compiler linters python browser postgres
+	@scripts/setup host compiler linters python node browser postgres
 	@$(MAKE) --no-print-directory lint test-rust test-black-box
 
 lint:
-	@scripts/setup compiler linters python
+	@scripts/setup compiler linters python node
 	cargo fmt --all --check
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+	npm run --silent lint
+	npm run --silent typecheck
 	shellcheck .ci/run scripts/* tests/cgroup_v2/*.sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
@@ -52,7 +54,7 @@ test-rust:
 	cargo test --locked --workspace --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
 test-black-box:
-	@scripts/setup host compiler python browser
+	@scripts/setup host compiler python node browser
 	@scripts/criu.sh >/dev/null
 	@scripts/runsc.sh >/dev/null
 	@scripts/microvm.sh >/dev/null
