@@ -5,7 +5,7 @@ mod budgets;
 mod command;
 pub mod desktop;
 mod event_stream;
-mod events;
+pub mod events;
 mod exec;
 mod file_fields;
 mod files;
@@ -14,21 +14,21 @@ mod image_logs;
 mod image_objects;
 mod images;
 pub mod interpreter;
-mod ledger;
+pub mod ledger;
 mod limits;
 pub mod links;
 mod metrics;
 mod network;
-mod numbers;
+pub mod numbers;
 mod output;
-mod page;
+pub mod page;
 mod previews;
 mod process_object;
 mod processes;
 mod prometheus;
 mod sandbox_fields;
 pub mod sandbox_object;
-mod sandboxes;
+pub mod sandboxes;
 mod secrets;
 mod service;
 pub mod snapshots;
@@ -84,11 +84,11 @@ pub fn all() -> Routes {
 
 /// The reply of a route that has nothing to report.
 #[derive(Serialize, ToSchema)]
-struct Done {
+pub struct Done {
     ok: bool,
 }
 
-const DONE: axum::Json<Done> = axum::Json(Done { ok: true });
+pub const DONE: axum::Json<Done> = axum::Json(Done { ok: true });
 
 /// For `skip_serializing_if`, on a flag that is either true or absent.
 fn is_false(flag: &bool) -> bool {
