@@ -109,8 +109,13 @@ codes! {
         ImageNotReady = "image_not_ready",
         OperationPending = "operation_pending",
     }
+    410 false {
+        LinkExpired = "link_expired",
+        LinkRevoked = "link_revoked",
+    }
     413 false { BodyTooLarge = "body_too_large", }
     415 false { UnsupportedMediaType = "unsupported_media_type", }
+    416 false { RangeNotSatisfiable = "range_not_satisfiable", }
     422 false {
         CwdNotFound = "cwd_not_found",
         IdempotencyKeyReused = "idempotency_key_reused",
@@ -120,6 +125,7 @@ codes! {
         QuotaExceeded = "quota_exceeded",
         TooManyAttempts = "too_many_attempts",
         TransferLimit = "transfer_limit",
+        WatchLimit = "watch_limit",
     }
     500 false {
         InternalError = "internal_error",
