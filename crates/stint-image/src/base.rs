@@ -35,7 +35,7 @@ const STEPS: [(&str, &str); 5] = [
     ("I: running apt-get update", "Reading Debian's package index"),
     ("I: downloading packages", "Downloading the base system"),
     ("I: installing essential packages", "Installing the base system"),
-    ("I: installing remaining packages", "Installing Python, git, curl and sudo"),
+    ("I: installing remaining packages", "Installing Python, Node and the other programs"),
     ("I: running --customize-hook", "Setting up the sandbox user"),
 ];
 const LOG_LINES_KEPT: usize = 20;
@@ -53,7 +53,7 @@ pub const BASE: Recipe = Recipe {
     name: "base",
     suffix: "",
     title: "Building the default image. This happens once, and takes about a minute.",
-    more_options: &[],
+    more_options: &["--include=nodejs"],
 };
 
 pub const FULL: Recipe = Recipe {
@@ -114,6 +114,8 @@ fn bootstrap(recipe: &Recipe, root: &Path, progress: &mut Progress) -> Result<()
         .arg(root)
         .args(mirror::configured())
         .env("STINT_CUSTOMIZE", CUSTOMIZE)
+        // dpkg's defaults, and no flush after each file: an interrupted build starts again anyway.
+        .env("DPKG_FORCE", "security-mac,downgrade,unsafe-io")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
