@@ -1,13 +1,14 @@
 //! Files and tar archives. A transfer of any size holds only a few chunks in memory.
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
+use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 
-use crate::{Error, Request, Result, Sandbox, segment};
+use crate::{Client, Error, Request, Result, Sandbox, segment};
 
 /// The largest body that the server takes.
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -16,6 +17,7 @@ const CHUNKS_IN_FLIGHT: usize = 4;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
+    pub path: String,
     #[serde(rename = "type")]
     pub kind: EntryKind,
     pub size: u64,
@@ -34,6 +36,49 @@ pub enum EntryKind {
     Other,
 }
 
+/// A file or an archive on its way out of a sandbox. Dropping it ends the transfer.
+pub struct Download {
+    client: Client,
+    response: Response,
+    size: Option<u64>,
+    received: u64,
+}
+
+impl Download {
+    async fn open(request: Request) -> Result<Self> {
+        let client = request.client.clone();
+        let response = request.open().await?;
+        let size =
+            response.headers().get("x-content-length").and_then(|size| size.to_str().ok()?.parse().ok());
+        Ok(Self { client, response, size, received: 0 })
+    }
+
+    /// The size of the whole, where that is known ahead.
+    pub fn size(&self) -> Option<u64> {
+        self.size
+    }
+
+    /// The next bytes, or nothing once all have come.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let chunk = self.client.next_chunk(&mut self.response).await?;
+        self.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
+        match self.size {
+            Some(size) if chunk.is_none() && size != self.received => {
+                Err(self.client.broken(format!("the download has {} bytes instead of {size}", self.received)))
+            }
+            _ => Ok(chunk),
+        }
+    }
+
+    async fn write_to(mut self, mut sink: impl AsyncWrite + Unpin) -> Result<u64> {
+        while let Some(chunk) = self.next().await? {
+            sink.write_all(&chunk).await?;
+        }
+        sink.flush().await?;
+        Ok(self.received)
+    }
+}
+
 impl Sandbox {
     /// Describes what is at `path`, without following a final symbolic link.
     pub async fn stat(&self, path: &str) -> Result<Option<Entry>> {
@@ -42,6 +87,16 @@ impl Sandbox {
             return Ok(None);
         }
         serde_json::from_value(reply).map_err(Error::protocol)
+    }
+
+    /// Replaces the file at `path`, atomically, with up to 1 MiB. A file that exists keeps its mode.
+    pub async fn write(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        self.request(Method::PUT, "/files/content")
+            .query(&[("path", path)])
+            .bytes(bytes)
+            .read()
+            .await
+            .map(drop)
     }
 
     /// Replaces the file at `path`, atomically, with all that `source` holds. A source above 1 MiB is read
@@ -75,16 +130,21 @@ impl Sandbox {
         self.upload_in_chunks("/files/archive/uploads", json!({"path": path, "gzip": false}), source, 1).await
     }
 
+    /// Starts to read the file at `path`.
+    pub async fn open(&self, path: &str) -> Result<Download> {
+        Download::open(self.request(Method::GET, "/files/content").query(&[("path", path)])).await
+    }
+
     /// Writes the file at `path` to `sink`, and returns its size.
     pub async fn download(&self, path: &str, sink: impl AsyncWrite + Unpin) -> Result<u64> {
-        self.receive(self.request(Method::GET, "/files/content").query(&[("path", path)]), sink).await
+        self.open(path).await?.write_to(sink).await
     }
 
     /// Writes an uncompressed tar of the contents of the directory `path` to `sink`. The sandbox makes
     /// the archive, so trust nothing in it.
     pub async fn download_archive(&self, path: &str, sink: impl AsyncWrite + Unpin) -> Result<u64> {
         let request = self.request(Method::GET, "/files/archive").query(&[("path", path), ("gzip", "false")]);
-        self.receive(request, sink).await
+        Download::open(request).await?.write_to(sink).await
     }
 
     async fn upload_in_chunks(
@@ -116,24 +176,6 @@ impl Sandbox {
         let end = if sent.is_ok() { "commit" } else { "abort" };
         let ended = self.request(Method::POST, &format!("{route}:{end}")).json(&json!({})).read().await;
         sent.and(ended.map(drop))
-    }
-
-    async fn receive(&self, request: Request, mut sink: impl AsyncWrite + Unpin) -> Result<u64> {
-        let mut response = request.open().await?;
-        let promised = response.headers().get("x-content-length");
-        let promised = promised.and_then(|size| size.to_str().ok()?.parse::<u64>().ok());
-        let mut received = 0;
-        while let Some(chunk) = self.client.next_chunk(&mut response).await? {
-            sink.write_all(&chunk).await?;
-            received += chunk.len() as u64;
-        }
-        sink.flush().await?;
-        match promised {
-            Some(size) if size != received => {
-                Err(self.client.broken(format!("the download has {received} bytes instead of {size}")))
-            }
-            _ => Ok(received),
-        }
     }
 }
 

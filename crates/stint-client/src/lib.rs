@@ -18,6 +18,8 @@
 
 mod error;
 mod files;
+mod interpreter;
+mod lines;
 mod output;
 mod process;
 mod sandbox;
@@ -27,11 +29,12 @@ mod transport;
 mod tunnel;
 
 pub use error::{ApiError, Error, Result};
-pub use files::{Entry, EntryKind};
+pub use files::{Download, Entry, EntryKind};
+pub use interpreter::{CellError, CellResult, Execution, Overflow, StoredResult};
 pub use output::{Event, Output};
-pub use process::{Command, ExecResult, Exit, OutOfMemory, Process};
-pub use reqwest::Method;
+pub use process::{Artifact, Command, ExecResult, Exit, OutOfMemory, Process};
+pub use reqwest::{Body, Method};
 pub use sandbox::{Filter, NewSandbox, Sandbox, SandboxInfo, Transition};
 pub use terminal::{Keyboard, Screen, ScreenEvent, WindowSize};
-pub use transport::{Client, Request, segment};
+pub use transport::{Client, Identity, Request, segment};
 pub use tunnel::Tunnel;

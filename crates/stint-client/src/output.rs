@@ -1,12 +1,11 @@
 //! A command's output, resumed from its cursor whenever the connection ends before the command.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::BytesMut;
 use reqwest::Response;
 use serde::Deserialize;
 
-use crate::transport::MAX_REPLY_BYTES;
-use crate::{ApiError, Error, Exit, Process, Result, Sandbox};
+use crate::lines::Lines;
+use crate::{ApiError, Artifact, Error, Exit, Process, Result, Sandbox};
 
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -14,6 +13,8 @@ pub enum Event {
     Stderr(Vec<u8>),
     /// This many bytes were no longer retained.
     Dropped(u64),
+    /// A file is ready. One that is written again comes again.
+    Artifact(Artifact),
     /// The last event.
     Exit(Exit),
 }
@@ -30,6 +31,7 @@ enum Line {
         dropped_bytes: u64,
         resume_at: u64,
     },
+    Artifact(Artifact),
     Continue,
     Error {
         error: ApiError,
@@ -52,15 +54,25 @@ pub struct Output {
     /// Unknown until an exec's first line.
     process: Option<Process>,
     cursor: u64,
-    response: Option<Response>,
-    unread: BytesMut,
+    /// The sequence number of the latest artifact. A resumed stream may repeat earlier ones.
+    last_artifact: u64,
+    lines: Option<Lines>,
     /// Since the last progress.
     failures: u32,
 }
 
 impl Output {
     pub(crate) fn new(sandbox: Sandbox, process: Option<Process>, cursor: u64, response: Response) -> Self {
-        Self { sandbox, process, cursor, response: Some(response), unread: BytesMut::new(), failures: 0 }
+        Self { sandbox, process, cursor, last_artifact: 0, lines: Some(Lines::new(response)), failures: 0 }
+    }
+
+    /// The process whose output this is.
+    pub async fn process(&mut self) -> Result<Process> {
+        if self.process.is_none() {
+            let first = self.read_line().await?;
+            self.interpret(first)?;
+        }
+        self.process.clone().ok_or_else(|| Error::protocol("the stream names no process"))
     }
 
     /// Waits for the next event. Stop at [`Event::Exit`].
@@ -74,7 +86,7 @@ impl Output {
                 Ok(None) => {}
                 Err(error) if self.process.is_none() => return Err(error),
                 Err(error) => {
-                    self.response = None;
+                    self.lines = None;
                     self.sandbox.client.back_off(&mut self.failures, error).await?;
                 }
             }
@@ -89,11 +101,15 @@ impl Output {
                 self.cursor = resume_at;
                 return Ok(Some(Event::Dropped(dropped_bytes)));
             }
+            Line::Artifact(artifact) if artifact.sequence > self.last_artifact => {
+                self.last_artifact = artifact.sequence;
+                return Ok(Some(Event::Artifact(artifact)));
+            }
             Line::Exit(exit) => return Ok(Some(Event::Exit(exit))),
             Line::Error { error } => return Err(error.into()),
             Line::Start { process_id } => self.process = Some(self.sandbox.process(&process_id)),
-            Line::Continue => (self.response, self.failures) = (None, 0),
-            Line::Unknown => {}
+            Line::Continue => (self.lines, self.failures) = (None, 0),
+            Line::Artifact(_) | Line::Unknown => {}
         }
         Ok(None)
     }
@@ -111,33 +127,13 @@ impl Output {
     }
 
     async fn read_line(&mut self) -> Result<Line> {
-        let response = match (&mut self.response, &self.process) {
-            (Some(response), _) => response,
+        let lines = match (&mut self.lines, &self.process) {
+            (Some(lines), _) => lines,
             (vacant, Some(process)) => {
-                self.unread.clear();
-                vacant.insert(process.output_from(self.cursor).attempt().await?)
+                vacant.insert(Lines::new(process.output_from(self.cursor).attempt().await?))
             }
             (None, None) => return Err(Error::protocol("the stream names no process")),
         };
-        let mut searched = 0;
-        loop {
-            if let Some(end) = memchr::memchr(b'\n', &self.unread[searched..]) {
-                let line = self.unread.split_to(searched + end + 1);
-                // A blank line only keeps the connection alive.
-                let is_blank = line.trim_ascii().is_empty();
-                return if is_blank {
-                    Ok(Line::Unknown)
-                } else {
-                    serde_json::from_slice(&line).map_err(Error::protocol)
-                };
-            }
-            searched = self.unread.len();
-            if searched > MAX_REPLY_BYTES {
-                return Err(Error::protocol("a line is larger than 64 MiB"));
-            }
-            let client = &self.sandbox.client;
-            let chunk = client.next_chunk(response).await?;
-            self.unread.extend_from_slice(&chunk.ok_or_else(|| client.broken("the output ended early"))?);
-        }
+        lines.next(&self.sandbox.client).await
     }
 }

@@ -76,6 +76,25 @@ pub struct Exit {
     #[serde(default)]
     pub timed_out: bool,
     pub out_of_memory: Option<OutOfMemory>,
+    /// One for each path.
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
+    /// There were more than are listed.
+    #[serde(default)]
+    pub artifacts_truncated: bool,
+}
+
+/// A file that a command made or changed under `/workspace/output`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Artifact {
+    pub path: String,
+    pub size: u64,
+    pub content_type: String,
+    /// A link that needs no key.
+    pub url: Option<String>,
+    /// Rises with each one of a process.
+    pub sequence: u64,
 }
 
 #[derive(Debug, Clone, Deserialize)]

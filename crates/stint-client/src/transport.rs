@@ -1,13 +1,14 @@
 //! Requests: authentication, idempotency keys, retries and the error envelope.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Body, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,12 +23,16 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 pub(crate) const MAX_REPLY_BYTES: usize = 64 << 20;
 
+/// Answers a request in place of a network. It supplies the key.
+type Local = dyn Fn(http::Request<Body>) -> BoxFuture<'static, http::Response<Body>> + Send + Sync;
+
 /// A connection pool to one server, with one key. Clones share the pool.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     origin: Arc<str>,
     retries: u32,
+    local: Option<Arc<Local>>,
 }
 
 impl Client {
@@ -58,9 +63,27 @@ impl Client {
         }
         let origin = url.origin().ascii_serialization();
         match http.build() {
-            Ok(http) => Ok(Self { http, origin: origin.into(), retries: RETRIES }),
+            Ok(http) => Ok(Self { http, origin: origin.into(), retries: RETRIES, local: None }),
             Err(error) => Err(Error::Transport { origin, source: error.into() }),
         }
+    }
+
+    /// A client of a server in this process. `answer` gets each request without a key, and must add one.
+    /// Terminals and tunnels need a real connection.
+    pub fn in_process<F>(answer: impl Fn(http::Request<Body>) -> F + Send + Sync + 'static) -> Result<Self>
+    where
+        F: Future<Output = http::Response<Body>> + Send + 'static,
+    {
+        /// It only builds requests, so one serves all.
+        static TEMPLATE: OnceLock<Client> = OnceLock::new();
+        let template = match TEMPLATE.get() {
+            Some(template) => template,
+            None => {
+                let made = Self::new("http://localhost", "unused")?;
+                TEMPLATE.get_or_init(|| made)
+            }
+        };
+        Ok(Self { local: Some(Arc::new(move |request| Box::pin(answer(request)))), ..template.clone() })
     }
 
     /// Reports every failure instead of trying again.
@@ -75,6 +98,11 @@ impl Client {
         let builder = self.http.request(method, format!("{}{path}", self.origin));
         let request = Request { client: self.clone(), builder };
         if is_write { request.header("idempotency-key", &uuid::Uuid::new_v4().to_string()) } else { request }
+    }
+
+    /// The id of the key that the client has.
+    pub async fn key_id(&self) -> Result<String> {
+        Ok(self.request(Method::GET, "/v1/me").call::<Identity>().await?.credential_id)
     }
 
     /// Waits for the next attempt, or gives `error` back if there should be none.
@@ -100,6 +128,13 @@ impl Client {
         response.chunk().await.map_err(|error| self.broken(error.without_url()))
     }
 
+    async fn send(&self, builder: RequestBuilder) -> reqwest::Result<Response> {
+        match &self.local {
+            Some(answer) => Ok(answer(builder.build()?.try_into()?).await.into()),
+            None => builder.send().await,
+        }
+    }
+
     async fn whole_body(&self, mut response: Response) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         while let Some(chunk) = self.next_chunk(&mut response).await? {
@@ -110,6 +145,13 @@ impl Client {
         }
         Ok(body)
     }
+}
+
+/// The reply of `GET /v1/me`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub credential_id: String,
 }
 
 /// One call. All of its attempts share one idempotency key.
@@ -171,7 +213,8 @@ impl Request {
         }
 
         let builder = self.builder.try_clone().ok_or(Error::Url("and the request do not fit together"))?;
-        let response = builder.send().await.map_err(|error| self.client.broken(error.without_url()))?;
+        let response =
+            self.client.send(builder).await.map_err(|error| self.client.broken(error.without_url()))?;
         let status = response.status();
         if status.is_success() || status.is_informational() {
             return Ok(response);

@@ -1,11 +1,11 @@
 //! Running a command in a sandbox as if it ran here: input, output, signals and exit status.
 
 use std::convert::Infallible;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use stint_client::{Event, Exit, Output, Process, Sandbox};
+use stint_client::{Artifact, Event, Exit, Output, Process, Sandbox};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::options::Invocation;
@@ -34,7 +34,10 @@ pub async fn attach(sandbox: &Sandbox, invocation: &Invocation, signals: &mut Si
     };
     let (outcome, parting_signal) = tokio::select! {
         shown = show_output(events) => match shown {
-            Ok(Some(exit)) => return status(&exit),
+            Ok(Some(exit)) => {
+                list_artifacts(&exit);
+                return status(&exit);
+            }
             Ok(None) => (Ok(BROKEN_PIPE.status()), "SIGTERM"),
             Err(error) => (Err(error), "SIGTERM"),
         },
@@ -44,6 +47,15 @@ pub async fn attach(sandbox: &Sandbox, invocation: &Invocation, signals: &mut Si
     // Nobody is left to read the output, so the command should not run on.
     let _ = tokio::time::timeout(PARTING_TIME, process.signal(parting_signal)).await;
     outcome
+}
+
+/// Only for a person: a script gets the command's own standard error and no more.
+fn list_artifacts(exit: &Exit) {
+    if std::io::stderr().is_terminal() {
+        for Artifact { path, size, content_type, .. } in &exit.artifacts {
+            output::note(&format!("the command wrote {path:?} ({content_type}, {size} bytes)"));
+        }
+    }
 }
 
 /// The status to exit with, after saying what the command's own output cannot.
@@ -74,6 +86,8 @@ async fn show_output(mut events: Output) -> Result<Option<Exit>> {
             Event::Stdout(bytes) => deliver(&mut stdout, &bytes).await?,
             Event::Stderr(bytes) => deliver(&mut stderr, &bytes).await?,
             Event::Dropped(bytes) => bail!("{bytes} bytes of output were lost while the connection was down"),
+            // The exit lists each once, and does not break into a line of output.
+            Event::Artifact(_) => true,
             Event::Exit(exit) => return Ok(Some(exit)),
         };
         if !delivered {

@@ -4,6 +4,7 @@ mod attach;
 mod connect;
 mod copy;
 mod images;
+mod mcp;
 mod network;
 mod options;
 mod ports;
@@ -71,6 +72,8 @@ pub enum Command {
     /// Pull, import, build and list custom images
     #[command(subcommand)]
     Image(images::Command),
+    /// Give an agent sandboxes, as an MCP server on standard input and output
+    Mcp(mcp::Mcp),
 }
 
 impl Command {
@@ -89,6 +92,7 @@ impl Command {
             Self::Shell(command) => Ok(pass_on(command.run().await)),
             Self::Create(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Image(command) => command.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Mcp(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Ls(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Top(command) => command.run().await.map(|()| ExitCode::SUCCESS),
             Self::Cp(command) => command.run().await.map(|()| ExitCode::SUCCESS),

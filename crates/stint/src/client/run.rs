@@ -17,7 +17,7 @@ const LABEL: (&str, &str) = ("stint", "run");
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// `full`, or one of `stint image ls` [default: base]
+    /// `full`, `desktop`, or one of `stint image ls` [default: base]
     #[arg(long, value_name = "NAME[:TAG]")]
     image: Option<String>,
     #[command(flatten)]

@@ -23,7 +23,7 @@ pub struct Create {
     /// Attach a label
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = options::label)]
     label: Vec<Pair>,
-    /// `full`, or one of `stint image ls` [default: base]
+    /// `full`, `desktop`, or one of `stint image ls` [default: base]
     #[arg(long, value_name = "NAME[:TAG]")]
     image: Option<String>,
     #[command(flatten)]

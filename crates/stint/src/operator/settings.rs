@@ -1,6 +1,7 @@
 //! The server's settings: flags over `STINT_` variables over one TOML file.
 
 mod gateway;
+mod mcp;
 pub mod notify;
 mod previews;
 
@@ -142,6 +143,30 @@ pub struct Settings {
     /// Divides the gaps between attempts at a webhook or an email, for tests [default: 1]
     #[arg(long, env = "STINT_NOTIFY_RETRY_SPEEDUP", value_name = "FACTOR")]
     notify_retry_speedup: Option<u32>,
+    /// The image of the sandboxes that /mcp makes, such as desktop [default: base]
+    #[arg(long, env = "STINT_MCP_IMAGE", value_name = "NAME[:TAG]")]
+    mcp_image: Option<String>,
+    /// Their CPUs [default: 2]
+    #[arg(long, env = "STINT_MCP_VCPU", value_name = "COUNT")]
+    mcp_vcpu: Option<u32>,
+    /// Their memory [default: 4096]
+    #[arg(long, env = "STINT_MCP_MEMORY_MIB", value_name = "MIB")]
+    mcp_memory_mib: Option<u32>,
+    /// Their disk [default: 4096]
+    #[arg(long, env = "STINT_MCP_DISK_MIB", value_name = "MIB")]
+    mcp_disk_mib: Option<u32>,
+    /// How long they run without a call before they pause [default: 300]
+    #[arg(long, env = "STINT_MCP_IDLE_SECONDS", value_name = "SECONDS")]
+    mcp_idle_seconds: Option<u32>,
+    /// How long they stay paused before they are discarded [default: 1]
+    #[arg(long, env = "STINT_MCP_KEEP_DAYS", value_name = "DAYS")]
+    mcp_keep_days: Option<u32>,
+    /// The most output that one call to /mcp shows a model [default: 24]
+    #[arg(long, env = "STINT_MCP_OUTPUT_KIB", value_name = "KIB")]
+    mcp_output_kib: Option<u32>,
+    /// The values of the Origin header, with commas, that /mcp accepts [default: none]
+    #[arg(long, env = "STINT_MCP_ORIGINS", value_name = "ORIGINS")]
+    mcp_origins: Option<String>,
 
     #[arg(skip)]
     #[serde(default)]
