@@ -101,6 +101,7 @@ fn advice(refusal: &ApiError) -> String {
              the server's setting `mcp-image`. The other tools work without it.",
         ),
         "image_not_found" | "unsupported" => person(&format!("the server is not set up for this. {hint}")),
+        "image_building" => "Tell the user, and try again in a few minutes.".to_owned(),
         "language_unavailable" => "Use another language, or run_command.".to_owned(),
         "interpreter_failed" => "Call run_code again with restart=true, or use run_command.".to_owned(),
         "time_limit_too_short" => "Set timeout_seconds below that, or leave it out.".to_owned(),

@@ -37,6 +37,8 @@ const MAX_SESSIONS: usize = 256;
 const MAX_REQUESTS: usize = 128;
 /// How long a session lasts with no request and no open stream. Its sandbox has paused long before.
 const SESSION_SILENCE: Duration = Duration::from_secs(3_600);
+/// How long a session keeps a reply for a client that reconnects. Replies are large, and clients retry in 3 s.
+const REPLAY_TIME: Duration = Duration::from_secs(5);
 
 /// The server's settings for the endpoint.
 pub struct Hosting {
@@ -104,6 +106,7 @@ impl Desk {
     fn new() -> Self {
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(SESSION_SILENCE);
+        sessions.session_config.completed_cache_ttl = REPLAY_TIME;
         let (sessions, shared) = (Arc::new(sessions), Arc::new(Shared::default()));
         // The server may have any name. A page that rebinds its own to this address has no key to send.
         let config = StreamableHttpServerConfig::default().disable_allowed_hosts();

@@ -10,7 +10,6 @@ use axum::http::request::Parts;
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::service::RequestContext;
-use serde::Deserialize;
 use stint_client::Client;
 use stint_core::settings::{check_labels, check_name};
 
@@ -18,14 +17,7 @@ use crate::Offer;
 use crate::server::Tenant;
 use crate::workspace::{self, Workspace};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Query {
-    workspace: Option<String>,
-    /// Each is `name:value`.
-    #[serde(default)]
-    label: Vec<String>,
-}
+const USAGE: &str = "The URL's query takes only one workspace=NAME, and label=NAME:VALUE.";
 
 /// What one request asks for.
 #[derive(Clone)]
@@ -36,12 +28,15 @@ pub struct Visit {
 
 impl Visit {
     pub fn new(client: Client, offer: Arc<Offer>, key_id: &str, query: &str) -> Result<Self, String> {
-        let usage = || "The URL's query takes only workspace=NAME and label=NAME:VALUE.".to_owned();
-        let query: Query = serde_html_form::from_str(query).map_err(|_| usage())?;
-        let pair =
-            |label: &String| label.split_once(':').map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let labels: BTreeMap<_, _> = query.label.iter().map(pair).collect::<Option<_>>().ok_or_else(usage)?;
-        let named = query.workspace.as_deref();
+        let pairs: Vec<(String, String)> = serde_html_form::from_str(query).map_err(|_| USAGE)?;
+        let (mut named, mut labels) = (None, BTreeMap::new());
+        for (parameter, given) in &pairs {
+            match (parameter.as_str(), given.split_once(':')) {
+                ("workspace", _) if named.is_none() => named = Some(given.as_str()),
+                ("label", Some((name, value))) => drop(labels.insert(name.to_owned(), value.to_owned())),
+                _ => return Err(USAGE.to_owned()),
+            }
+        }
         let checked = named.map_or(Ok(()), |name| check_name("workspace", name));
         checked.and_then(|()| check_labels(&labels)).map_err(|refusal| refusal.message)?;
         let name = workspace::shared_name(key_id, named, &labels);

@@ -49,6 +49,9 @@ impl Tool for RunCommand {
             Ok(Err(error)) => {
                 // Saving the output would wake a sandbox that a limit has just halted.
                 call.show(output, None).await;
+                call.reply.note(
+                    "The command had started. It may carry on whenever the sandbox runs, until its timeout.",
+                );
                 return Err(error.into());
             }
             Err(cancelled) => {
