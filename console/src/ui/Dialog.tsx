@@ -1,4 +1,5 @@
 import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
+import { createPortal } from "react-dom";
 
 import { useAction } from "../api/queries";
 import { Button, type ButtonProps } from "./Button";
@@ -20,13 +21,14 @@ export function Dialog({ title, wide, onClose, children }: DialogProps) {
     dialog?.showModal();
     return () => dialog?.close();
   }, []);
-  return (
+  return createPortal(
     <dialog ref={element} className={wide ? "wide" : undefined} aria-labelledby={id} onClose={onClose}>
       <div className="dialog-content stack">
         <h2 id={id}>{title}</h2>
         {children}
       </div>
-    </dialog>
+    </dialog>,
+    document.body,
   );
 }
 

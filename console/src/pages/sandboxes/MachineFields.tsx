@@ -16,7 +16,7 @@ interface Props {
 
 const BUILT_IN: Record<string, string> = {
   base: "A shell, Python and the usual tools.",
-  full: "Adds compilers and Node. It is built at its first use.",
+  full: "Adds compilers, npm and data libraries. It is built at its first use.",
   desktop: "Adds a screen and a browser. It is built at its first use.",
 };
 
