@@ -75,15 +75,15 @@ struct Shared {
     progress: watch::Sender<()>,
     /// Shared by builds while the host has an image file that no record names yet.
     publishing: RwLock<()>,
-    full: Mutex<Option<built_in::FullBuild>>,
+    built_in: Mutex<HashMap<&'static str, built_in::Build>>,
 }
 
 impl Images {
     /// Fails the builds that an earlier server left unfinished. Spawn [`Images::run`] next.
     pub async fn open(control: Control, config: Config) -> Result<Self> {
-        let (jobs, progress, publishing, full) = Default::default();
+        let (jobs, progress, publishing, built_in) = Default::default();
         let slots = Semaphore::new(BUILDS_AT_ONCE);
-        let images = Self(Arc::new(Shared { control, config, slots, jobs, progress, publishing, full }));
+        let images = Self(Arc::new(Shared { control, config, slots, jobs, progress, publishing, built_in }));
         images.fail_orphans().await?;
         Ok(images)
     }

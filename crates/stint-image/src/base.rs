@@ -14,6 +14,7 @@ use crate::{ImageError, MKFS_EXT4, Tool, ToolError, at, mirror};
 
 const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
 const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
+const SETPRIV: Tool = Tool { program: "setpriv", package: "util-linux" };
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 const SUITE: &str = "bookworm";
@@ -27,6 +28,13 @@ const OPTIONS: [&str; 8] = [
     "--dpkgopt=path-exclude=/usr/share/man/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*/LC_MESSAGES/*",
     r#"--customize-hook=chroot "$1" sh -c "$STINT_CUSTOMIZE""#,
+];
+/// These change only how long a build takes. While mmdebstrap sees `path-exclude`, it passes each essential package
+/// through a Python program, although dpkg then unpacks them all again.
+const SHORTCUTS: [&str; 3] = [
+    r#"--setup-hook=cd "$1" && mv etc/dpkg/dpkg.cfg.d etc/dpkg/later"#,
+    r#"--extract-hook=cd "$1" && mv etc/dpkg/later/* etc/dpkg/dpkg.cfg.d && rmdir etc/dpkg/later"#,
+    r#"--extract-hook=cd "$1" && rm -rf usr/share/doc usr/share/man usr/share/locale"#,
 ];
 const CUSTOMIZE: &str = include_str!("base.sh");
 
@@ -42,11 +50,13 @@ const LOG_LINES_KEPT: usize = 20;
 const BLOCK_BYTES: u64 = 4096;
 
 pub struct Recipe {
-    name: &'static str,
-    /// Keeps its lock and its scratch directory apart, so that `full` holds up no server's start.
-    pub suffix: &'static str,
+    pub name: &'static str,
+    /// Keeps its lock and its scratch directory apart, so that only `base` holds up a server's start.
+    pub(crate) suffix: &'static str,
     title: &'static str,
     more_options: &'static [&'static str],
+    /// A script that a hook among `more_options` finds in `STINT_FINISH`.
+    finish: &'static str,
 }
 
 pub const BASE: Recipe = Recipe {
@@ -54,8 +64,10 @@ pub const BASE: Recipe = Recipe {
     suffix: "",
     title: "Building the default image. This happens once, and takes about a minute.",
     more_options: &["--include=nodejs"],
+    finish: "",
 };
 
+/// Adds NumPy, pandas, matplotlib, npm and a C toolchain.
 pub const FULL: Recipe = Recipe {
     name: "full",
     suffix: "-full",
@@ -63,20 +75,37 @@ pub const FULL: Recipe = Recipe {
     more_options: &[
         "--include=g++,gcc,libc6-dev,make,nodejs,npm,python3-dev,python3-matplotlib,python3-numpy,python3-pandas",
     ],
+    finish: "",
+};
+
+/// Adds an X server that is also a VNC server, a window manager, a terminal, Chromium and fonts.
+pub const DESKTOP: Recipe = Recipe {
+    name: "desktop",
+    suffix: "-desktop",
+    title: "Building the desktop image. This happens once, and takes a few minutes.",
+    more_options: &[
+        // `dbus-x11` keeps systemd out.
+        "--include=chromium,dbus-x11,fonts-dejavu-core,fonts-liberation2,fonts-noto-color-emoji,\
+         fonts-wqy-microhei,jwm,nodejs,python3-aiohttp,python3-pil,python3-xlib,tigervnc-standalone-server,\
+         xdotool,xterm",
+        r#"--customize-hook=cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download novnc"#,
+        r#"--customize-hook=chroot "$1" sh -c "$STINT_FINISH""#,
+    ],
+    finish: include_str!("desktop.sh"),
 };
 
 impl Recipe {
     /// The file that holds its image's id. A release that changes the recipe builds the image again.
-    pub fn pointer(&self) -> String {
+    pub(crate) fn pointer(&self) -> String {
         let options = [&OPTIONS[..], self.more_options].concat().join(" ");
-        let recipe = [std::env::consts::ARCH, SUITE, &options, CUSTOMIZE].join("\n");
+        let recipe = [std::env::consts::ARCH, SUITE, &options, CUSTOMIZE].join("\n") + self.finish;
         format!("{}-{}", self.name, hex::encode(&Sha256::digest(recipe)[..8]))
     }
 }
 
 /// Fails, naming the remedy, if this machine lacks something that building the default image needs.
 pub fn check_build_tools() -> Result<(), ImageError> {
-    for tool in [MMDEBSTRAP, MKFS_EXT4, UNSHARE] {
+    for tool in [MMDEBSTRAP, MKFS_EXT4, UNSHARE, SETPRIV] {
         tool.locate()?;
     }
     if Path::new(KEYRING).exists() { Ok(()) } else { Err(ImageError::NoKeyring) }
@@ -104,16 +133,21 @@ pub fn build(recipe: &Recipe, scratch: &Path) -> Result<PathBuf, ImageError> {
 fn bootstrap(recipe: &Recipe, root: &Path, progress: &mut Progress) -> Result<(), ImageError> {
     let cannot_run = |error| ToolError::Spawn(MMDEBSTRAP, error);
     // In namespaces of its own, an interrupted build leaves no mount in a tree that is later deleted.
-    let mut child = Command::new(UNSHARE.locate()?)
+    // It ends with this process, whose lock is all that keeps another build out of that tree.
+    let mut child = Command::new(SETPRIV.locate()?)
+        .args(["--pdeathsig", "KILL"])
+        .arg(UNSHARE.locate()?)
         .args(["--mount", "--pid", "--kill-child", "--", "sh", "-c", r#"umask 022; exec "$@""#, "sh"])
         .arg(MMDEBSTRAP.locate()?)
         .args(OPTIONS)
+        .args(SHORTCUTS)
         .args(recipe.more_options)
         .arg(format!("--keyring={KEYRING}"))
         .arg(SUITE)
         .arg(root)
         .args(mirror::configured())
         .env("STINT_CUSTOMIZE", CUSTOMIZE)
+        .env("STINT_FINISH", recipe.finish)
         // dpkg's defaults, and no flush after each file: an interrupted build starts again anyway.
         .env("DPKG_FORCE", "security-mac,downgrade,unsafe-io")
         .stdin(Stdio::null())

@@ -18,8 +18,8 @@ use std::sync::Mutex;
 
 use sha2::{Digest, Sha256};
 
-pub use base::check_build_tools;
-use base::{BASE, FULL, Recipe};
+use base::BASE;
+pub use base::{DESKTOP, FULL, Recipe, check_build_tools};
 pub use tool::{Tool, ToolError};
 
 pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
@@ -42,9 +42,7 @@ pub enum ImageError {
     NotRoot,
     #[error("Debian's archive keys are missing; run `apt-get install debian-archive-keyring`")]
     NoKeyring,
-    #[error(
-        "building the default image failed; check that apt can reach a Debian mirror. Its log ends:\n{0}"
-    )]
+    #[error("building a built-in image failed; check that apt can reach a Debian mirror. Its log ends:\n{0}")]
     Build(String),
 }
 
@@ -61,9 +59,15 @@ pub fn path(directory: &Path, id: &str) -> Option<PathBuf> {
 
 /// Whether a file in a data directory's `images/` was put there by this crate.
 pub fn is_own_file(name: &str) -> bool {
-    let pointer = matches!(name.split_once('-'), Some(("base" | "full" | "empty", digest)) if hex::decode(digest).is_ok());
     let passing = name.starts_with(DRAFT_PREFIX) || name.starts_with(CHUNK_PREFIX);
-    pointer || passing || (name.starts_with(ID_PREFIX) && name.ends_with(".ext4"))
+    is_pointer(name) || passing || (name.starts_with(ID_PREFIX) && name.ends_with(".ext4"))
+}
+
+/// Whether a file of this name holds the id of a built-in image, of this release or another.
+fn is_pointer(name: &str) -> bool {
+    name.split_once('-').is_some_and(|(image, digest)| {
+        [BASE.name, FULL.name, DESKTOP.name, "empty"].contains(&image) && hex::decode(digest).is_ok()
+    })
 }
 
 /// The id of the default image, if this data or cache directory holds it.
@@ -71,9 +75,11 @@ pub fn find_base(directory: &Path) -> Option<String> {
     find(directory, &BASE.pointer())
 }
 
+/// Also true of an earlier release's, which sandboxes and snapshots may still use.
 pub fn is_built_in(directory: &Path, id: &str) -> bool {
-    let pointers = [BASE.pointer(), FULL.pointer(), EMPTY_POINTER.to_owned()];
-    pointers.iter().any(|pointer| find(directory, pointer).is_some_and(|found| found == id))
+    let files = fs::read_dir(directory.join("images")).into_iter().flatten().flatten();
+    let mut names = files.filter_map(|file| file.file_name().into_string().ok());
+    names.any(|name| is_pointer(&name) && find(directory, &name).is_some_and(|found| found == id))
 }
 
 fn find(directory: &Path, pointer: &str) -> Option<String> {
@@ -86,11 +92,6 @@ fn find(directory: &Path, pointer: &str) -> Option<String> {
 /// Blocks, and shows progress on standard error. Concurrent callers build once.
 pub fn ensure_base(cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
     ensure(&BASE, cache_dir, data_dir)
-}
-
-/// As [`ensure_base`], for the image that adds NumPy, pandas, matplotlib, Node and a C toolchain.
-pub fn ensure_full(cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
-    ensure(&FULL, cache_dir, data_dir)
 }
 
 /// The image with no files, on which layers are unpacked.
@@ -110,7 +111,8 @@ pub fn ensure_empty(data_dir: &Path) -> Result<String, ImageError> {
     publish(data_dir, draft.path(), EMPTY_POINTER)
 }
 
-fn ensure(recipe: &Recipe, cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
+/// As [`ensure_base`], for any built-in image.
+pub fn ensure(recipe: &Recipe, cache_dir: &Path, data_dir: &Path) -> Result<String, ImageError> {
     let pointer = recipe.pointer();
     if let Some(id) = find(data_dir, &pointer) {
         return Ok(id);
@@ -139,7 +141,7 @@ fn point(directory: &Path, pointer: &str, id: &str) -> Result<(), ImageError> {
 fn lock(path: &Path) -> Result<File, ImageError> {
     let file = File::create(path).map_err(at(path))?;
     if let Err(TryLockError::WouldBlock) = file.try_lock() {
-        progress::say("Waiting for another process that is preparing the default image");
+        progress::say("Waiting for another process that is preparing the same image");
     }
     file.lock().map_err(at(path))?;
     Ok(file)
@@ -189,6 +191,17 @@ mod tests {
         for id in ["", "base", "v1-ab", "../../etc/passwd", &format!("v1-{}", "/".repeat(64))] {
             assert_eq!(path(Path::new("/data"), id), None, "{id}");
         }
+    }
+
+    #[test]
+    fn the_default_image_of_an_earlier_recipe_is_still_built_in() {
+        let data = tempfile::tempdir().unwrap();
+        fs::create_dir(data.path().join("images")).unwrap();
+        fs::write(path(data.path(), &an_id()).unwrap(), "image").unwrap();
+        assert!(!is_built_in(data.path(), &an_id()));
+        point(data.path(), "base-0123456789abcdef", &an_id()).unwrap();
+        assert!(is_built_in(data.path(), &an_id()));
+        assert_eq!(find_base(data.path()), None);
     }
 
     #[test]

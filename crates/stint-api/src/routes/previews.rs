@@ -48,7 +48,7 @@ enum Visibility {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct PreviewObject {
+pub struct PreviewObject {
     id: String,
     sandbox_id: String,
     port: u16,
@@ -58,7 +58,7 @@ struct PreviewObject {
     token: Option<String>,
     token_expires_at: Option<String>,
     /// The link for a browser.
-    url_with_token: Option<String>,
+    pub url_with_token: Option<String>,
     /// Always false.
     disabled: bool,
     /// Empty if any site may frame it.
@@ -97,6 +97,13 @@ impl PreviewObject {
         let object = Self::new(service, shown.ok_or_else(|| not_shared(address.port))?);
         Ok(Self { replayed: cx.is_retry, ..object })
     }
+}
+
+/// Shares a port of the route's sandbox, privately whatever it was before.
+pub async fn share_privately(cx: &Context, service: &Previews, port: u16) -> Result<PreviewObject> {
+    let address = Address { sandbox: cx.sandbox_id()?, port };
+    service.share(&cx.caller, address, false, None).await?;
+    PreviewObject::of(cx, service, address, Lifetime::default().end(service)?).await
 }
 
 /// A reply with a token is never stored. The change commits a bare receipt, and a retry reads the preview anew.

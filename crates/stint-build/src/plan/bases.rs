@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use stint_core::Code;
-use stint_core::image::{BASE, EMPTY, FULL};
+use stint_core::image::{BASE, EMPTY};
 use stint_wire::image::{Defaults, Placement};
 use stint_wire::network::GATEWAY_ADDRESS;
 
 use super::{Action, Content, Planner, Stage};
+use crate::built_in::fallback;
 use crate::oci::{Settings, sha256};
 use crate::registry::Repository;
 use crate::registry::reference::Reference;
@@ -28,12 +29,14 @@ impl Planner<'_> {
             }
             (Source::Registry(_), _) => return self.pulled(name).await,
             (_, name) if BASE.contains(&name) => (self.images.control().config().image.clone(), built_in),
-            (_, FULL) => (self.images.full().await?, built_in),
             (_, EMPTY) => (self.images.empty().await?, Settings::default()),
             _ => match self.images.resolve(self.caller, name).await {
                 Ok(image) => (image.usable_file()?.to_owned(), inherit(image.defaults)),
-                Err(refusal) if refusal.code == Code::ImageNotFound => return self.pulled(name).await,
-                Err(refusal) => return Err(refusal),
+                Err(refusal) => match fallback(name, &refusal) {
+                    Some(recipe) => (self.images.built(recipe).await?, built_in),
+                    None if refusal.code == Code::ImageNotFound => return self.pulled(name).await,
+                    None => return Err(refusal),
+                },
             },
         };
         Ok(self.begin(name, root, settings))
