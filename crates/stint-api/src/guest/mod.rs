@@ -6,16 +6,21 @@ mod files;
 mod frames;
 mod output;
 mod processes;
+mod program;
 pub mod text;
+mod watches;
 
 use std::sync::Arc;
 
 pub use call::Sender;
 pub use failure::is_the_guests_own;
-pub use files::Download;
-pub use output::{Event, Output};
+pub use files::{Download, Placement};
+pub use output::{Event, News, Output};
+pub use program::{Program, Ran};
 use stint_control::Access;
 use stint_core::sandbox::Sandbox;
+use stint_wire::guest::{Process, ProcessKind};
+pub use watches::{Reading, Record, Running};
 
 /// A running sandbox. It counts as being in use while this, or a call made through it, lives.
 #[derive(Clone)]
@@ -28,6 +33,15 @@ impl Guest {
 
     pub fn sandbox(&self) -> Arc<Sandbox> {
         self.0.sandbox()
+    }
+
+    /// Adds a caller's command to the sandbox's history.
+    pub fn note_start(&self, kind: ProcessKind, process: &Process) {
+        self.0.note_start(kind, process);
+    }
+
+    pub fn note_progress(&self, process: &Process) {
+        self.0.note_progress(process);
     }
 
     /// Counts as a new request: wakes the sandbox if it has paused since.
