@@ -108,6 +108,9 @@ def test_a_sandbox_that_halted_or_went_comes_back_and_the_model_is_told(server, 
         content, note = model.call("read_file", path="note").texts
         assert content == "kept\n"
         assert "had been stopped" in note
+        sandbox.stop()
+        racing = [model.start("read_file", path="note") for _ in range(4)]
+        assert [read.result().content[0].text for read in racing] == ["kept\n"] * 4
         sandbox.delete()
         assert "There is no main sandbox" in model.call("delete_sandbox", sandbox="main").text
         assert "This is a new sandbox" in model.refusal("read_file", path="note")

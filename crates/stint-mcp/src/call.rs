@@ -60,7 +60,12 @@ impl Call {
         };
         let sandbox = self.workspace.client.sandbox(&info.id);
         if info.state == "stopped" {
-            sandbox.change(Transition::Restart).await?;
+            // Another call may have restarted it meanwhile.
+            if let Err(error) = sandbox.change(Transition::Restart).await
+                && error.code() != Some("invalid_state")
+            {
+                return Err(error.into());
+            }
             self.reply
                 .note("The sandbox had been stopped. It has its files, but no earlier process or variable.");
         }

@@ -70,6 +70,7 @@ impl From<Error> for Failure {
 fn advice(refusal: &ApiError) -> String {
     let hint = refusal.hint.as_deref().unwrap_or_default();
     let person = |remedy: &str| format!("{STOP_AND_ASK}: {remedy}");
+    let missing = |remedy: &str| format!("Retrying will not help. Do without it, or tell the user: {remedy}");
     match refusal.code.as_str() {
         "spending_limit_reached" => person(
             "a person who runs the Stint server can raise the limit, in its console or with `stint key set NAME \
@@ -96,11 +97,12 @@ fn advice(refusal: &ApiError) -> String {
                 .to_owned()
         }
         "forbidden" => person("only a person who runs the Stint server can change what this key may do."),
-        "desktop_not_installed" => person(
+        "desktop_not_installed" => missing(
             "the desktop tools need the image `desktop`, which a person chooses with `stint mcp --image desktop` or \
              the server's setting `mcp-image`. The other tools work without it.",
         ),
-        "image_not_found" | "unsupported" => person(&format!("the server is not set up for this. {hint}")),
+        "image_not_found" => person("a person must choose an image that this key has."),
+        "unsupported" => missing(format!("the server is not set up for this. {hint}").trim_end()),
         "image_building" => "Tell the user, and try again in a few minutes.".to_owned(),
         "language_unavailable" => "Use another language, or run_command.".to_owned(),
         "interpreter_failed" => "Call run_code again with restart=true, or use run_command.".to_owned(),
