@@ -21,6 +21,9 @@ use super::volumes::VolumeMount;
 use crate::http::error::Result;
 use crate::http::extract::nullable;
 
+/// Stands in for the field at create. The SDK's adapters pass labels on, and only stop what they are done with.
+const DELETE_AFTER_STOP_LABEL: &str = "stint.deleteAfterStopSeconds";
+
 /// Declares a body with the fields that can change after create. `#[serde(flatten)]` would do it, but
 /// would hide unknown fields and the names of bad ones.
 macro_rules! with_settings {
@@ -46,7 +49,8 @@ macro_rules! with_settings {
             idle_pause_seconds: Option<Option<u32>>,
             idle_mode: Option<IdleMode>,
             on_idle: Option<OnIdle>,
-            /// Deletes it this long after it stops. Default 0: never.
+            /// Deletes it this long after it stops. Default: the label `stint.deleteAfterStopSeconds` of
+            /// the create, or else 0, which is never.
             #[serde(default, deserialize_with = "nullable")]
             delete_after_stop_seconds: Option<Option<u32>>,
             /// No time limit, and no idle pause unless one is given.
@@ -122,7 +126,8 @@ with_settings! {
         cpu_floor_millis: Option<u32>,
         /// Default: the label `stint.boundary`, or else the server's, raised to the key's minimum.
         boundary: Option<Boundary>,
-        /// `base`, which is the default, `full`, or a custom image's id, `name`, `name:tag` or `name@version`.
+        /// `base`, which is the default, `full`, `desktop`, or a custom image's id, `name`, `name:tag` or
+        /// `name@version`.
         image: Option<String>,
         /// `local`.
         region: Option<String>,
@@ -168,6 +173,13 @@ impl TryFrom<CreateSandbox> for NewSandbox {
         }
         fields.max_total_cost_micros.take_if(|given| given.is_none());
         fields.max_cost_micros.take_if(|given| given.is_none());
+        if fields.delete_after_stop_seconds.flatten().is_none()
+            && let Some(seconds) =
+                fields.labels.iter().flatten().find_map(|it| it.get(DELETE_AFTER_STOP_LABEL))
+        {
+            let invalid = |_| Refusal::invalid(DELETE_AFTER_STOP_LABEL, "must be a whole number of seconds");
+            fields.delete_after_stop_seconds = Some(Some(seconds.parse().map_err(invalid)?));
+        }
         let size = SizeRequest {
             vcpu: fields.vcpu,
             memory_mib: fields.memory_mib,

@@ -1,5 +1,7 @@
 //! Creating, finding, changing and ending sandboxes. Every reply waits until the change has settled.
 
+mod harness;
+
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use stint_control::{Filter, NewSandbox};
@@ -44,6 +46,7 @@ async fn create(cx: Context, images: Service, Body(fields): Body<CreateSandbox>)
         new.image = Some(images.file_for(&cx.caller, reference).await?);
     }
     let created = cx.control.create(&cx.caller, new).await?;
+    harness::prepare(&cx, &created.sandbox).await;
     Ok(SandboxObject { reused: created.reused, ..started(&cx, &images, created.sandbox).await })
 }
 
@@ -80,7 +83,7 @@ struct SandboxPage {
     next_cursor: Option<String>,
 }
 
-pub(super) fn label_filter(text: &str) -> Result<(String, String), Refusal> {
+pub fn label_filter(text: &str) -> Result<(String, String), Refusal> {
     let pair = text.split_once(':').map(|(name, value)| (name.to_owned(), value.to_owned()));
     pair.ok_or_else(|| Refusal::invalid("label", "must have the form `name:value`"))
 }

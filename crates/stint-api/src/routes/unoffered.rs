@@ -69,6 +69,10 @@ pub async fn wrong_method(uri: Uri) -> Refused {
 }
 
 fn product_at(path: &str) -> Option<&'static str> {
+    // Where the SDK's `agents.anthropic()` points another SDK.
+    if path.starts_with("/anthropic/") {
+        return Some("hosted agents");
+    }
     let path = path.strip_prefix("/v1/")?;
     let path = match path.split_once('/') {
         Some(("sandboxes", sandbox)) => format!("*{}", &sandbox[sandbox.find(['/', ':'])?..]),

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::is_false;
 use super::page::Page;
-use super::sandbox_fields::{check_region, refuse_if_given};
+use super::sandbox_fields::check_region;
 use super::sandbox_object::Time;
 use super::stored::{Made, list_query, parse_id, path_id};
 use super::unoffered::not_offered;
@@ -148,7 +148,9 @@ struct CreateVolume {
 }
 
 async fn create(cx: Context, Body(body): Body<CreateVolume>) -> Answer<Made<VolumeObject>> {
-    refuse_if_given("fromBackup", body.from_backup.as_ref())?;
+    if body.from_backup.is_some() {
+        return Err(not_offered("volume backups").detail("field", "fromBackup").into());
+    }
     if body.shared == Some(true) {
         return Err(not_offered("shared volumes")
             .hint("Mount read-only copies, with mode `snapshot`.")
