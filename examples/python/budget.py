@@ -9,7 +9,7 @@ from withruntime import Runtime, RuntimeAPIError
 runtime = Runtime(base_url=os.environ["RUNTIME_API_URL"])
 labels = {"task": f"report-{time.time_ns()}"}
 # In microdollars. This buys a few seconds; 2_000_000 is two dollars.
-limit = 30
+limit = 20
 runtime.request("POST", "/v1/budgets", body={"label": "task", "value": labels["task"], "limitMicros": limit})
 
 try:

@@ -5,7 +5,7 @@ import { Runtime, SpendingLimitError } from "stint-sdk";
 const runtime = new Runtime();
 const labels = { task: `report-${Date.now()}` };
 // In microdollars. This buys a few seconds; 2_000_000 is two dollars.
-const limitMicros = 30;
+const limitMicros = 20;
 await runtime.budgets.set({ label: "task", value: labels.task, limitMicros });
 
 try {

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -23,7 +24,8 @@ def run(*argv, cwd, **env):
         text=True,
         timeout=patience(280),
     )
-    assert done.returncode == 0, f"{argv} exited with {done.returncode}:\n{done.stdout}\n{done.stderr}"
+    if done.returncode != 0:
+        pytest.fail(f"{argv} exited with {done.returncode}:\n{done.stdout}\n{done.stderr}", pytrace=False)
     return done.stdout
 
 
@@ -51,6 +53,8 @@ def project(tmp_path_factory):
     (folder / "package.json").write_text('{"type": "module"}')
     run("npm", "install", "--no-audit", "--no-fund", package, cwd=folder, **npm)
     shutil.copytree(CHECKOUT / "examples/typescript", folder / "examples")
+    [first_program] = re.findall(r"```ts\n(.*?)```", (CHECKOUT / "docs/typescript.md").read_text(), re.DOTALL)
+    (folder / "examples/manual.ts").write_text(first_program)
     shutil.copytree(Path(__file__).parent / "suite", folder / "suite")
 
     # The package's declarations are checked too, in a project that has no types for Node.

@@ -75,6 +75,10 @@ def test_the_generated_types_are_current(run, server, tmp_path):
     assert is_current, f"the API has changed. Run: cp {fresh} {committed} && npm run typecheck"
 
 
+def test_the_manuals_program(run, project, server, key):
+    assert run("node", "examples/manual.js", cwd=project, STINT_URL=server.url, STINT_KEY=key) == "42\n42\n"
+
+
 @pytest.fixture(params=["python", "typescript"])
 def example(request, run, server, key, runtime):
     """Runs an example and returns its lines. It must leave no sandbox behind."""
@@ -102,8 +106,8 @@ def test_the_budget_ends_a_runaway_task(example, http):
     *steps, total = example("budget")
     assert steps == ["step one", "Stopped by budget_reached."]
     [budget] = http.get("/v1/budgets").ok()["data"]
-    assert total == f"Spent {budget['spentMicros']} of 30 microdollars."
-    assert 0 < int(budget["spentMicros"]) <= 30
+    assert total == f"Spent {budget['spentMicros']} of 20 microdollars."
+    assert 0 < int(budget["spentMicros"]) <= 20
 
 
 def test_the_home_outlives_its_sandboxes(example, runtime):

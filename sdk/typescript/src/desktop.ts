@@ -49,7 +49,7 @@ export class Desktop {
 
   /** Without a point, where the pointer is. */
   click(x?: number, y?: number, options: Extra<"click", "x" | "y"> = {}): Promise<Answer> {
-    return this.#act(...split({ ...options, action: "click", x, y }));
+    return this.#act(...split({ ...options, action: "click" as const, x, y }));
   }
 
   doubleClick(x?: number, y?: number, options?: CallOptions): Promise<Answer> {
@@ -74,11 +74,11 @@ export class Desktop {
 
   /** In clicks of the wheel: `dy` down, and `dx` to the right. */
   scroll(dy: number, options: Extra<"scroll", "dy"> = {}): Promise<Answer> {
-    return this.#act(...split({ ...options, action: "scroll", dy }));
+    return this.#act(...split({ ...options, action: "scroll" as const, dy }));
   }
 
   type(text: string, options: Extra<"type", "text"> = {}): Promise<Answer> {
-    return this.#act(...split({ ...options, action: "type", text }));
+    return this.#act(...split({ ...options, action: "type" as const, text }));
   }
 
   /** Key names, with `+` in a chord and spaces between presses: `"ctrl+l Return"`. */

@@ -45,7 +45,7 @@ export async function forwardPort(api: Api, port: number, options: ForwardOption
 /** Each connection has a tunnel of its own, so that a slow reader holds back no other. */
 async function carry(api: Api, port: number, local: Socket): Promise<void> {
   const { socket } = await WebSocket.open(api, ROUTE, {}, {});
-  if (local.destroyed) return socket.close();
+  if (local.destroyed) socket.close();
   const send = (kind: string, payload: Uint8Array = new Uint8Array()) =>
     void socket.send(concat([toBytes(`${kind}\0\0\0\x01`), payload]));
   let [sent, passedOn] = [0, 0];

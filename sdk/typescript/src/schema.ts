@@ -18,6 +18,28 @@ export interface components {
             /** Format: int32 */
             used: number;
         };
+        /** @description A file under `/workspace/output` that was made or changed while a command ran. */
+        Artifact: {
+            /** @description Guessed from its name. */
+            contentType: string;
+            expiresAt: components["schemas"]["Time"];
+            path: string;
+            /**
+             * Format: int64
+             * @description Rises with each artifact of a process. An event that is repeated after a resume keeps its number.
+             */
+            sequence: number;
+            /** Format: int64 */
+            size: number;
+            /** @description Downloads the file as it is by then, with no key. */
+            url: string;
+        };
+        Artifacts: {
+            /** @description One for each path, once the process has ended. Absent if there are none. */
+            artifacts?: components["schemas"]["Artifact"][];
+            /** @description Whether some may be missing. */
+            artifactsTruncated?: boolean;
+        };
         Attachment: {
             attachedAt: components["schemas"]["Time"];
             mode: components["schemas"]["MountMode"];
@@ -176,6 +198,84 @@ export interface components {
             lines: number;
             truncated: boolean;
         };
+        CellError: {
+            name: string;
+            traceback: string;
+            value: string;
+        };
+        /** @description One line of a stream, which ends with `execution` or `failure`. Blank lines come between them. */
+        CellEvent: {
+            /** @enum {string} */
+            k: "queued";
+        } | {
+            /** @enum {string} */
+            k: "start";
+            /**
+             * Format: int64
+             * @description The execution count.
+             */
+            n: number;
+        } | {
+            /** @enum {string} */
+            k: "stdout";
+            text: string;
+        } | {
+            /** @enum {string} */
+            k: "stderr";
+            text: string;
+        } | (components["schemas"]["CellResult"] & {
+            /** @enum {string} */
+            k: "result";
+        }) | (components["schemas"]["CellError"] & {
+            /** @enum {string} */
+            k: "error";
+        }) | {
+            /** @enum {string} */
+            k: "end";
+            status: components["schemas"]["CellStatus"];
+        } | {
+            execution: components["schemas"]["Execution"];
+            /** @enum {string} */
+            k: "execution";
+        } | (components["schemas"]["ErrorObject"] & {
+            /** @enum {string} */
+            k: "failure";
+        });
+        /** @description What did not fit in an execution. */
+        CellOverflow: {
+            /**
+             * Format: int64
+             * @description How many bytes that file holds.
+             */
+            bytes: number;
+            /**
+             * Format: int64
+             * @description How many more were kept nowhere.
+             */
+            dropped: number;
+            /** @description The file in the sandbox that goes on where the execution's text ends. */
+            path?: string | null;
+            /** @description `stdout`, `stderr` or `results`. */
+            stream: string;
+        };
+        /** @description One value, in each MIME type that it has. */
+        CellResult: {
+            /** @description By MIME type: text, a JSON value, or base64 for any other. */
+            data: {
+                [key: string]: unknown;
+            };
+            /** @description Whether it is the cell's final value. */
+            main: boolean;
+            /** @description The forms that were too large for `data`. */
+            refs: {
+                [key: string]: components["schemas"]["ResultRef"];
+            };
+        };
+        /**
+         * @description `lost`: the context ended under the cell, and its variables are gone.
+         * @enum {string}
+         */
+        CellStatus: "ok" | "error" | "interrupted" | "timeout" | "lost";
         Chmod: {
             /** @description Octal, such as `755`. */
             mode: string;
@@ -195,8 +295,32 @@ export interface components {
              */
             size?: number | null;
         };
+        ContextDeleted: {
+            /** @description Whether there was such a context. */
+            deleted: boolean;
+        };
+        ContextInterrupted: {
+            /** @description Whether a cell was running. */
+            interrupted: boolean;
+        };
+        /**
+         * @description A context that has `stopped` starts again, empty, with its next cell.
+         * @enum {string}
+         */
+        ContextState: "idle" | "busy" | "stopped";
         /** @enum {string} */
         CpuMode: "shared" | "reserved";
+        CreateContext: {
+            /** @description Default `/workspace`. */
+            cwd?: string | null;
+            /** @description Laid over the sandbox's own. */
+            env?: {
+                [key: string]: string;
+            } | null;
+            /** @description Up to 48 of `a-z0-9-`. A language's name makes its default context. Default: a new id. */
+            id?: string | null;
+            language?: null | components["schemas"]["InterpreterLanguage"];
+        };
         /** @description Takes one of `image`, `archive`, `dockerfile` and `recipe`. */
         CreateImage: {
             archive?: null | components["schemas"]["ChunkedFile"];
@@ -244,7 +368,8 @@ export interface components {
             cpuFloorMillis?: number | null;
             /**
              * Format: int32
-             * @description Deletes it this long after it stops. Default 0: never.
+             * @description Deletes it this long after it stops. Default: the label `stint.deleteAfterStopSeconds` of
+             *     the create, or else 0, which is never.
              */
             deleteAfterStopSeconds?: number | null;
             /**
@@ -266,7 +391,10 @@ export interface components {
              * @description Default 300; 0 is off. A value below the server's minimum is raised to it.
              */
             idlePauseSeconds?: number | null;
-            /** @description `base`, which is the default, `full`, or a custom image's id, `name`, `name:tag` or `name@version`. */
+            /**
+             * @description `base`, which is the default, `full`, `desktop`, or a custom image's id, `name`, `name:tag` or
+             *     `name@version`.
+             */
             image?: string | null;
             /** @description Up to 32. An update replaces them all. */
             labels?: {
@@ -431,6 +559,138 @@ export interface components {
         };
         /** @enum {string} */
         DeliveryState: "pending" | "succeeded" | "failed" | "cancelled";
+        /** @description Points are in pixels from the top left of the screen. */
+        DesktopAction: {
+            /** @enum {string} */
+            action: "move";
+            /** Format: int32 */
+            x: number;
+            /** Format: int32 */
+            y: number;
+        } | {
+            /** @enum {string} */
+            action: "click";
+            button?: components["schemas"]["MouseButton"];
+            double?: boolean;
+            /** Format: int32 */
+            x?: number | null;
+            /** Format: int32 */
+            y?: number | null;
+        } | {
+            /** @enum {string} */
+            action: "mouseDown";
+            button?: components["schemas"]["MouseButton"];
+        } | {
+            /** @enum {string} */
+            action: "mouseUp";
+            button?: components["schemas"]["MouseButton"];
+        } | {
+            /** @enum {string} */
+            action: "drag";
+            from: number[];
+            to: number[];
+        } | {
+            /** @enum {string} */
+            action: "scroll";
+            /** Format: int32 */
+            dx?: number;
+            /** Format: int32 */
+            dy?: number;
+            /** Format: int32 */
+            x?: number | null;
+            /** Format: int32 */
+            y?: number | null;
+        } | {
+            /** @enum {string} */
+            action: "type";
+            /**
+             * Format: int32
+             * @description After each character, up to 1000, and 60 s in all.
+             */
+            delayMs?: number;
+            text: string;
+        } | {
+            /** @enum {string} */
+            action: "key";
+            keys: string;
+        } | {
+            /** @enum {string} */
+            action: "cursor";
+        } | {
+            /** @enum {string} */
+            action: "windows";
+        } | {
+            /** @enum {string} */
+            action: "focus";
+            windowId: string;
+        } | {
+            /** @enum {string} */
+            action: "open";
+            url: string;
+        } | {
+            /** @enum {string} */
+            action: "launch";
+            argv: string[];
+        };
+        DesktopAnswer: {
+            /** @description Always true. */
+            ok: boolean;
+            /** Format: int32 */
+            pid?: number | null;
+            windows?: components["schemas"]["DesktopWindow"][] | null;
+            /** Format: int32 */
+            x?: number | null;
+            /** Format: int32 */
+            y?: number | null;
+        };
+        DesktopStarted: {
+            /** @description For `DISPLAY`, in commands that are to use the desktop. */
+            display: string;
+            /** Format: int32 */
+            height: number;
+            /** @description Always true. */
+            ok: boolean;
+            preview: components["schemas"]["PreviewObject"];
+            /** @description As in `1280x800`. */
+            size: string;
+            /** @description The live view, good for a day. Whoever has this link controls the desktop. */
+            streamUrl: string;
+            /** Format: int32 */
+            width: number;
+        };
+        /** @enum {string} */
+        DesktopState: "running" | "stopped" | "not_installed" | "unknown";
+        DesktopStatus: {
+            /** Format: int32 */
+            height?: number | null;
+            state: components["schemas"]["DesktopState"];
+            /** Format: int32 */
+            width?: number | null;
+        };
+        DesktopWindow: {
+            className: string;
+            /**
+             * Format: int32
+             * @description Always 0.
+             */
+            desktop: number;
+            /** Format: int32 */
+            height: number;
+            /** @description In decimal digits. */
+            id: string;
+            /**
+             * Format: int32
+             * @description 0 if its program does not say.
+             */
+            pid: number;
+            title: string;
+            /** Format: int32 */
+            width: number;
+            /** Format: int32 */
+            x: number;
+            /** Format: int32 */
+            y: number;
+        };
         /** @description One destination and one verdict, with totals over the attempts that had it. */
         Destination: components["schemas"]["Traffic"] & {
             /** Format: int64 */
@@ -459,7 +719,7 @@ export interface components {
         /** @description The body of a request that takes no fields. */
         Empty: Record<string, unknown>;
         /** @description How a process ended. */
-        Ending: {
+        Ending: components["schemas"]["Artifacts"] & {
             /** Format: int64 */
             durationMs: number;
             /**
@@ -559,6 +819,37 @@ export interface components {
             stdoutBase64?: string | null;
             stdoutTruncated: boolean;
         };
+        Execution: {
+            contextId: string;
+            /** @description The context was not running when this cell came, so no earlier variable is there. */
+            contextStarted: boolean;
+            /**
+             * Format: int64
+             * @description Includes the wait for its turn.
+             */
+            durationMs: number;
+            error?: null | components["schemas"]["CellError"];
+            /**
+             * Format: int64
+             * @description Counts from 1 since the context started. Null if the cell never began.
+             */
+            executionCount?: number | null;
+            id: string;
+            language: components["schemas"]["InterpreterLanguage"];
+            /**
+             * Format: int64
+             * @description Output that the sandbox no longer had, as on a late retry, or that made no sense.
+             */
+            lostBytes: number;
+            overflow: components["schemas"]["CellOverflow"][];
+            replayed?: boolean;
+            results: components["schemas"]["CellResult"][];
+            status: components["schemas"]["CellStatus"];
+            /** @description The first 256 KiB. */
+            stderr: string;
+            /** @description The first 256 KiB. */
+            stdout: string;
+        };
         Extend: {
             /**
              * Format: int32
@@ -572,6 +863,30 @@ export interface components {
              * @description From 1 to 365.
              */
             retentionDays: number;
+        };
+        FileEvent: {
+            /**
+             * Format: int32
+             * @description How many writes or reads it stands for, if several.
+             */
+            count?: number | null;
+            isDir: boolean;
+            /** @description Of a rename. */
+            oldPath?: string | null;
+            /** @description Absolute. */
+            path: string;
+            type: components["schemas"]["FileEventType"];
+        };
+        /** @enum {string} */
+        FileEventType: "create" | "write" | "remove" | "rename" | "chmod" | "access";
+        FileLink: {
+            expiresAt: components["schemas"]["Time"];
+            method: components["schemas"]["LinkMethod"];
+            path: string;
+            replayed?: boolean;
+            sandboxId: string;
+            /** @description Whoever has it may use it. */
+            url: string;
         };
         ForkSandbox: {
             /**
@@ -714,6 +1029,23 @@ export interface components {
              */
             offset: number;
         };
+        InterpreterContext: {
+            /** @description Where it started. */
+            cwd: string;
+            id: string;
+            language: components["schemas"]["InterpreterLanguage"];
+            /** @description Its output is what the context printed between cells. */
+            processId: string;
+            startedAt: components["schemas"]["Time"];
+            state: components["schemas"]["ContextState"];
+        };
+        InterpreterContextPage: {
+            data: components["schemas"]["InterpreterContext"][];
+            /** @description Null on the last page. */
+            nextCursor?: string | null;
+        };
+        /** @enum {string} */
+        InterpreterLanguage: "python" | "javascript" | "bash";
         JobSecrets: string[];
         KeyName: {
             id: string;
@@ -735,6 +1067,8 @@ export interface components {
             /** @description Always null. */
             trial?: string | null;
         };
+        /** @enum {string} */
+        LinkMethod: "GET" | "PUT";
         Listing: {
             data: components["schemas"]["Entry"][];
             /** @description Whether `limit` left entries out. */
@@ -813,6 +1147,8 @@ export interface components {
         };
         /** @enum {string} */
         MountMode: "rw" | "snapshot";
+        /** @enum {string} */
+        MouseButton: "left" | "middle" | "right";
         NarrowSecret: {
             hosts?: string[] | null;
             rules?: components["schemas"]["SecretRule"][] | null;
@@ -851,6 +1187,27 @@ export interface components {
             /** @description Default true. False closes everything, unless there is an `allow` list. */
             internet?: boolean | null;
         };
+        NewFileLink: {
+            /** @description For `GET`: `path` is a directory, to be sent as a gzipped tar. */
+            archive?: boolean | null;
+            /**
+             * Format: int32
+             * @description From 60 to 604800. Default 3600.
+             */
+            expiresInSeconds?: number | null;
+            /** @description For `GET`: the name to save it under. */
+            filename?: string | null;
+            /**
+             * Format: int64
+             * @description For `PUT`: the largest body. Default, and at most, 5 GiB.
+             */
+            maxBytes?: number | null;
+            method?: null | components["schemas"]["LinkMethod"];
+            /** @description It need not exist yet. */
+            path: string;
+            /** @description Whether it wakes the sandbox as its key would. Default true. */
+            wake?: boolean | null;
+        };
         NewLogin: {
             /** @description Not offered. */
             accessKeyId?: string | null;
@@ -861,6 +1218,36 @@ export interface components {
             /** @description Not offered. */
             secretAccessKey?: string | null;
             username?: string | null;
+        };
+        NewWatch: {
+            /**
+             * Format: int64
+             * @description How long changes are gathered, up to 10000. Default 100.
+             */
+            batchMs?: number | null;
+            /** @description Default: all but `access`. */
+            events?: components["schemas"]["FileEventType"][] | null;
+            /** @description The same. An excluded directory is not watched at all. */
+            exclude?: string[] | null;
+            /** @description 1 to 40 of `a-z0-9-`. A running watch with this id and the same settings is returned as it is. */
+            id?: string | null;
+            /** @description Globs of paths relative to `path`. One that matches a directory matches all that is in it. */
+            include?: string[] | null;
+            /**
+             * Format: int32
+             * @description The most directories to watch, up to 100000. Default 8192.
+             */
+            maxWatches?: number | null;
+            /** @description A directory or a file, which must exist. */
+            path: string;
+            recursive?: boolean | null;
+            /**
+             * Format: int64
+             * @description Ends the watch after this long, up to 86400000; 0 is never. Default an hour.
+             */
+            timeoutMs?: number | null;
+            /** @description Not offered. */
+            webhook?: boolean | null;
         };
         /** @enum {string} */
         OnIdle: "pause" | "stop";
@@ -914,6 +1301,9 @@ export interface components {
         }) | (components["schemas"]["OutputText"] & {
             /** @enum {string} */
             type: "stderr";
+        }) | (components["schemas"]["Artifact"] & {
+            /** @enum {string} */
+            type: "artifact";
         }) | {
             /** Format: int64 */
             droppedBytes: number;
@@ -994,7 +1384,7 @@ export interface components {
             /** @description Always null. */
             nextCursor?: string | null;
         };
-        Process: {
+        Process: components["schemas"]["Artifacts"] & {
             /** @description For display; cut to 1 KiB. */
             command: string;
             cwd: string;
@@ -1122,6 +1512,13 @@ export interface components {
             /** @description Used beyond a hold or a limit, and never charged. */
             writtenOffMicros: components["schemas"]["Decimal"];
         };
+        /** @description A file in the sandbox, which the context's `results` route also serves. */
+        ResultRef: {
+            /** Format: int64 */
+            bytes: number;
+            path: string;
+            sha256: string;
+        };
         Retention: {
             /**
              * Format: int32
@@ -1129,12 +1526,31 @@ export interface components {
              */
             days: number | null;
         };
+        RevokedLinks: {
+            revokedAt: components["schemas"]["Time"];
+            sandboxId: string;
+        };
         RotateSecret: {
             /**
              * Format: int32
              * @description How long the old secret goes on signing, up to a week. Default a day.
              */
             keepPreviousSeconds?: number | null;
+        };
+        RunCell: {
+            code: string;
+            /** @description Default: the language's name, which is a context that starts on first use. */
+            context?: string | null;
+            /** @description Whether hanging up interrupts the cell. Default true. */
+            interruptOnDisconnect?: boolean | null;
+            language?: null | components["schemas"]["InterpreterLanguage"];
+            /** @description Replies with events as they happen, and with no limit on output. */
+            stream?: boolean | null;
+            /**
+             * Format: int64
+             * @description Interrupts the cell after this long, and also bounds its wait for its turn. Default 60000; 0 is none.
+             */
+            timeoutMs?: number | null;
         };
         /** @description A count of seconds is 0 when what it times is off. */
         Sandbox: {
@@ -1404,6 +1820,19 @@ export interface components {
              */
             readyTimeoutSeconds?: number | null;
         };
+        /** @description A desktop that is running keeps its size. */
+        StartDesktop: {
+            /**
+             * Format: int32
+             * @description From 240 to 2160. Default 800.
+             */
+            height?: number | null;
+            /**
+             * Format: int32
+             * @description From 320 to 3840. Default 1280.
+             */
+            width?: number | null;
+        };
         /** @description What became of the image's start command. */
         StartOutcome: {
             /** Format: int32 */
@@ -1450,7 +1879,7 @@ export interface components {
         /** @enum {string} */
         StdinMode: "pipe";
         /** @enum {string} */
-        StopReason: "idle" | "requested" | "time_limit" | "lifetime_cap" | "spending_limit" | "budget" | "insufficient_funds" | "paused_expired" | "disk_pressure" | "startup_failed" | "restore_failed" | "host_stopped" | "authority_revoked";
+        StopReason: "idle" | "requested" | "time_limit" | "lifetime_cap" | "spending_limit" | "budget" | "insufficient_funds" | "paused_expired" | "disk_pressure" | "startup_failed" | "restore_failed" | "host_stopped" | "authority_revoked" | "key_blocked";
         StoredUsage: {
             chargedMicros: components["schemas"]["Decimal"];
             createdAt: components["schemas"]["Time"];
@@ -1489,7 +1918,8 @@ export interface components {
             autoWake?: boolean | null;
             /**
              * Format: int32
-             * @description Deletes it this long after it stops. Default 0: never.
+             * @description Deletes it this long after it stops. Default: the label `stint.deleteAfterStopSeconds` of
+             *     the create, or else 0, which is never.
              */
             deleteAfterStopSeconds?: number | null;
             /** @description Up to 32 variables and 32 KiB. An update merges, and a null value removes one. */
@@ -1692,6 +2122,101 @@ export interface components {
              * @description A new time limit. Without it, the old one starts again.
              */
             timeoutSeconds?: number | null;
+        };
+        Watch: {
+            /**
+             * Format: int64
+             * @description Where its events begin.
+             */
+            cursor: number;
+            id: string;
+            path: string;
+            processId: string;
+            /**
+             * Format: int64
+             * @description Unix milliseconds.
+             */
+            startedAt: number;
+            state: components["schemas"]["ProcessState"];
+        };
+        /** @enum {string} */
+        WatchEnding: "stopped" | "timeout" | "root-removed";
+        /** @description One line of a follow, or a notice of a poll. `cursor` is where to read on from. */
+        WatchLine: {
+            /** Format: int64 */
+            cursor: number;
+            events: components["schemas"]["FileEvent"][];
+            /** @enum {string} */
+            k: "events";
+        } | {
+            /** Format: int64 */
+            cursor: number;
+            /** Format: int64 */
+            dropped?: number | null;
+            /** @enum {string} */
+            k: "overflow";
+            reason: components["schemas"]["WatchOverflow"];
+        } | {
+            /** Format: int64 */
+            cursor: number;
+            /** @enum {string} */
+            k: "limit";
+            /** Format: int32 */
+            watches: number;
+        } | {
+            /** Format: int64 */
+            bytes: number;
+            /** Format: int64 */
+            cursor: number;
+            /** @enum {string} */
+            k: "lost";
+        } | {
+            /** Format: int64 */
+            cursor: number;
+            /** @enum {string} */
+            k: "end";
+            reason: components["schemas"]["WatchEnding"];
+        } | {
+            /** Format: int64 */
+            cursor: number;
+            /** @enum {string} */
+            k: "paused";
+        } | {
+            /** Format: int64 */
+            cursor: number;
+            /** @enum {string} */
+            k: "continue";
+        } | (components["schemas"]["ErrorObject"] & {
+            /** Format: int64 */
+            cursor: number;
+        } & {
+            /** @enum {string} */
+            k: "failure";
+        });
+        WatchList: {
+            data: components["schemas"]["Watch"][];
+        };
+        /** @enum {string} */
+        WatchOverflow: "kernel" | "rate";
+        WatchPage: {
+            /** @description Nothing more will come. Without an `end` notice, the watch's process was killed. */
+            ended: boolean;
+            events: components["schemas"]["FileEvent"][];
+            /**
+             * Format: int64
+             * @description How much from the cursor on is no longer retained.
+             */
+            lostBytes: number;
+            /** Format: int64 */
+            nextCursor: number;
+            /** @description Of the kinds `overflow`, `limit` and `end`. */
+            notices: components["schemas"]["WatchLine"][];
+            /** @description The sandbox is paused, so nothing could be read. */
+            paused?: boolean;
+        };
+        WatchStopped: {
+            /** @description False if it was not running. */
+            stopped: boolean;
         };
         WebhookObject: {
             createdAt: string;
@@ -1985,6 +2510,38 @@ export interface components {
                 input: Record<string, unknown>;
                 reply: components["schemas"]["Sandbox"];
             };
+            /** @description Say whether the desktop runs, without waking it */
+            "GET /v1/sandboxes/{sandbox}/desktop": {
+                input: Record<string, unknown>;
+                reply: components["schemas"]["DesktopStatus"];
+            };
+            /** @description Take a screenshot */
+            "GET /v1/sandboxes/{sandbox}/desktop/screenshot": {
+                input: {
+                    /** @description Default `png`. */
+                    format?: null | ("png" | "jpeg");
+                    /**
+                     * Format: int32
+                     * @description Of a JPEG, from 1 to 100. Default 80.
+                     */
+                    quality?: number | null;
+                };
+            };
+            /** @description Use the mouse, the keyboard or the windows */
+            "POST /v1/sandboxes/{sandbox}/desktop:act": {
+                input: components["schemas"]["DesktopAction"];
+                reply: components["schemas"]["DesktopAnswer"];
+            };
+            /** @description Start the desktop, and link to its live view */
+            "POST /v1/sandboxes/{sandbox}/desktop:start": {
+                input: components["schemas"]["StartDesktop"];
+                reply: components["schemas"]["DesktopStarted"];
+            };
+            /** @description End the desktop and its programs */
+            "POST /v1/sandboxes/{sandbox}/desktop:stop": {
+                input: components["schemas"]["Empty"];
+                reply: components["schemas"]["Done"];
+            };
             /** @description Read a directory's contents as a tar */
             "GET /v1/sandboxes/{sandbox}/files/archive": {
                 input: {
@@ -2071,10 +2628,49 @@ export interface components {
                 };
                 reply: components["schemas"]["Stat"];
             };
+            /** @description List the running watches; wakes nothing */
+            "GET /v1/sandboxes/{sandbox}/files/watches": {
+                input: Record<string, unknown>;
+                reply: components["schemas"]["WatchList"];
+            };
+            /** @description Watch a directory or a file for changes */
+            "POST /v1/sandboxes/{sandbox}/files/watches": {
+                input: components["schemas"]["NewWatch"];
+                reply: components["schemas"]["Watch"];
+            };
+            /** @description Stop a watch */
+            "DELETE /v1/sandboxes/{sandbox}/files/watches/{watch}": {
+                input: Record<string, unknown>;
+                reply: components["schemas"]["WatchStopped"];
+            };
+            /** @description Read or follow a watch's changes; wakes nothing */
+            "GET /v1/sandboxes/{sandbox}/files/watches/{watch}/events": {
+                input: {
+                    /**
+                     * Format: int64
+                     * @description Where to start. Default 0.
+                     */
+                    cursor?: number | null;
+                    /** @description Streams lines until the watch ends, the sandbox pauses or 110 s are over. */
+                    follow?: boolean | null;
+                    /**
+                     * Format: int64
+                     * @description Without `follow`: how long to wait for a change. More than 8000 counts as 8000.
+                     */
+                    waitMs?: number | null;
+                };
+                reply: components["schemas"]["WatchPage"];
+                line: components["schemas"]["WatchLine"];
+            };
             /** @description Set permissions */
             "POST /v1/sandboxes/{sandbox}/files:chmod": {
                 input: components["schemas"]["Chmod"];
                 reply: components["schemas"]["Done"];
+            };
+            /** @description Make a URL that reads or writes a file with no key */
+            "POST /v1/sandboxes/{sandbox}/files:link": {
+                input: components["schemas"]["NewFileLink"];
+                reply: components["schemas"]["FileLink"];
             };
             /** @description Make a directory */
             "POST /v1/sandboxes/{sandbox}/files:mkdir": {
@@ -2090,6 +2686,46 @@ export interface components {
             "POST /v1/sandboxes/{sandbox}/files:rename": {
                 input: components["schemas"]["Rename"];
                 reply: components["schemas"]["Done"];
+            };
+            /** @description End all of a sandbox's links so far */
+            "POST /v1/sandboxes/{sandbox}/files:revoke-links": {
+                input: components["schemas"]["Empty"];
+                reply: components["schemas"]["RevokedLinks"];
+            };
+            /** @description List the interpreter's contexts */
+            "GET /v1/sandboxes/{sandbox}/interpreter/contexts": {
+                input: Record<string, unknown>;
+                reply: components["schemas"]["InterpreterContextPage"];
+            };
+            /** @description Start a context, with variables of its own */
+            "POST /v1/sandboxes/{sandbox}/interpreter/contexts": {
+                input: components["schemas"]["CreateContext"];
+                reply: components["schemas"]["InterpreterContext"];
+            };
+            /** @description End a context, and remove its results */
+            "DELETE /v1/sandboxes/{sandbox}/interpreter/contexts/{context}": {
+                input: Record<string, unknown>;
+                reply: components["schemas"]["ContextDeleted"];
+            };
+            /** @description Read a result that is a file */
+            "GET /v1/sandboxes/{sandbox}/interpreter/contexts/{context}/results/{file}": {
+                input: Record<string, unknown>;
+            };
+            /** @description Interrupt the running cell */
+            "POST /v1/sandboxes/{sandbox}/interpreter/contexts/{context}:interrupt": {
+                input: components["schemas"]["Empty"];
+                reply: components["schemas"]["ContextInterrupted"];
+            };
+            /** @description Start a context again, empty */
+            "POST /v1/sandboxes/{sandbox}/interpreter/contexts/{context}:restart": {
+                input: components["schemas"]["Empty"];
+                reply: components["schemas"]["InterpreterContext"];
+            };
+            /** @description Run a cell, for up to 60 s unless `timeoutMs` is given */
+            "POST /v1/sandboxes/{sandbox}/interpreter:run": {
+                input: components["schemas"]["RunCell"];
+                reply: components["schemas"]["Execution"];
+                line: components["schemas"]["CellEvent"];
             };
             /** @description Get a sandbox's CPU and memory, without waking it */
             "GET /v1/sandboxes/{sandbox}/metrics": {

@@ -67,7 +67,8 @@ export async function startProxy(options: ClientOptions = {}) {
     spoil: (pattern: RegExp, ...list: Fault[]) => faults.push(...list.map((fault) => ({ pattern, fault }))),
     seen: (pattern: RegExp) => seen.filter(({ line }) => pattern.test(line)),
     [Symbol.dispose]() {
-      server.close().closeAllConnections();
+      server.close();
+      server.closeAllConnections();
     },
   };
 }

@@ -15,8 +15,8 @@ export const runtime = new Runtime({ maxRetries: 0, waitForCapacityMs: 0 });
 export async function eventually<T>(probe: () => T | Promise<T>): Promise<NonNullable<T>> {
   const deadline = Date.now() + 60_000 * Number(process.env.SLOWDOWN ?? 1);
   for (;;) {
-    const found = await probe();
-    if (found) return found;
+    const found: unknown = await probe();
+    if (found) return found as NonNullable<T>;
     assert.ok(Date.now() < deadline, `waited in vain for ${probe.toString()}`);
     await sleep(25);
   }

@@ -12,10 +12,10 @@ test("a delivery verifies with its secret only, and only while it is fresh", asy
   const receiver = http.createServer((request, response) => {
     void buffer(request).then((body) => {
       posts.push({ body, signature: String(request.headers["runtime-signature"]) });
-      response.end();
+      response.setHeader("connection", "close").end();
     });
   });
-  context.after(() => receiver.close().closeAllConnections());
+  context.after(() => receiver.close());
   await once(receiver.listen(0, "127.0.0.1"), "listening");
   const { webhooks } = runtime;
   const { id, secret } = await webhooks.create({
