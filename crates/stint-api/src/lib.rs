@@ -4,14 +4,18 @@
 
 #![forbid(unsafe_code)]
 
+mod console;
 mod guest;
 mod http;
+mod mount;
 mod preview;
 mod routes;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::body::Body;
+use axum::http::header::InvalidHeaderValue;
 use axum::response::Response;
 use axum::{Router, middleware};
 use bytes::Bytes;
@@ -22,6 +26,7 @@ use stint_control::previews::Previews;
 use stint_control::{AfterBoot, Control, Host, Webhooks};
 use tower_service::Service;
 
+use self::console::Console;
 pub use self::http::listener::{ListenError, Listener, Port, Tls};
 use self::http::{body::Allowances, front, idempotency::Turns, router::routable};
 
@@ -44,14 +49,18 @@ struct Api {
 #[derive(Clone)]
 pub struct App {
     api: Router,
+    console: Console,
     previews: Previews,
 }
 
 impl App {
-    /// The host alone decides, before any routing, whether a request is a preview's or the API's.
+    /// The host alone decides, before any routing, whether a request is a preview's.
     async fn answer(mut self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         if let Some(host) = preview::claimed_host(&request) {
             return Ok(preview::serve(&self.previews, &host, request).await);
+        }
+        if Console::claims(request.uri().path()) {
+            return Ok(self.console.answer(request.map(Body::new)).await);
         }
         if let Some(uri) = routable(request.uri()) {
             *request.uri_mut() = uri;
@@ -69,20 +78,28 @@ fn run_start_commands(images: Images) -> Arc<AfterBoot> {
     })
 }
 
-/// The whole API and the previews, for [`Listener::serve`].
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("cannot write the OpenAPI document")]
+    Document(#[from] serde_json::Error),
+    #[error("cannot name the preview domain in the console's content policy")]
+    Policy(#[from] InvalidHeaderValue),
+}
+
+/// The whole API, the console and the previews, for [`Listener::serve`].
 pub fn router(
     control: Control,
     host: Arc<dyn Host>,
     webhooks: Webhooks,
     previews: Previews,
     images: Images,
-) -> Result<App, serde_json::Error> {
+) -> Result<App, SetupError> {
     let (router, document) = routes::all().finish();
     let document = serde_json::to_vec(&document)?.into();
     let after_boot = run_start_commands(images.clone());
     control.after_boot_on_access(&after_boot);
     let api = Api {
-        control,
+        control: control.clone(),
         host,
         webhooks,
         previews: previews.clone(),
@@ -97,5 +114,6 @@ pub fn router(
         .method_not_allowed_fallback(routes::unoffered::wrong_method)
         .layer(middleware::from_fn_with_state(api.clone(), front::receive))
         .with_state(api);
-    Ok(App { api, previews })
+    let console = Console::new(control, api.clone(), previews.site())?;
+    Ok(App { api, console, previews })
 }

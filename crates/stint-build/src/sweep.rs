@@ -5,7 +5,6 @@ use std::time::Duration;
 use stint_control::Caller;
 use stint_core::event::Origin;
 use stint_core::image::{Image, ImageId, State};
-use stint_core::key::Key;
 use stint_core::stored::{Kind, Phase};
 use stint_core::time::{DAY, MINUTE, millis};
 use stint_core::{KeyId, Timestamp};
@@ -57,8 +56,7 @@ impl Images {
     /// Stint clears up for a key even once it is revoked.
     async fn as_owner(&self, key: KeyId) -> Result<Caller> {
         let key = self.store().read(move |tx| Ok(tx.key(key)?)).await?;
-        let origin = Origin { request_id: None, ip: None };
-        Ok(Caller { key: Key { read_only: false, revoked: None, ..key }, origin, receipt: None })
+        Ok(Caller::new(key.unbarred(), Origin::default()))
     }
 
     pub(crate) async fn fail_orphans(&self) -> Result<()> {

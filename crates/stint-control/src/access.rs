@@ -8,6 +8,7 @@ use stint_core::lifecycle::Lease;
 use stint_core::sandbox::{Sandbox, State, StopReason};
 use stint_core::settings::IdleMode;
 use stint_core::{Code, Refusal, SandboxId, Timestamp};
+use stint_wire::guest::{Process, ProcessKind};
 use tokio::time::timeout;
 
 use crate::host::GuestStream;
@@ -23,11 +24,23 @@ const PAUSE_PATIENCE: Duration = Duration::from_secs(30);
 /// What a call that boots a stopped sandbox waits for before it goes on.
 pub type AfterBoot = dyn Fn(Caller, Arc<Sandbox>) -> BoxFuture<'static, ()> + Send + Sync;
 
+/// What a call does to a sandbox that is idle or halted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// Wakes it, and keeps it awake.
+    Waking,
+    /// Keeps it awake, but is refused if it has halted.
+    IfRunning,
+    /// Does neither, and ends as soon as it halts.
+    Observing,
+}
+
 /// One request's use of a sandbox.
 pub struct Access {
     control: Control,
     entry: Arc<Entry>,
     caller: Caller,
+    manner: Manner,
     began: Timestamp,
     admitted: bool,
 }
@@ -45,10 +58,19 @@ impl Control {
     }
 
     pub async fn access(&self, caller: &Caller, id: SandboxId) -> Result<Access, Refusal> {
+        self.access_as(Manner::Waking, caller, id).await
+    }
+
+    pub async fn access_as(&self, manner: Manner, caller: &Caller, id: SandboxId) -> Result<Access, Refusal> {
+        let is_looking = caller.person.as_ref().is_some_and(|person| person.is_looking);
+        let manner = if is_looking { Manner::Observing } else { manner };
         let entry = self.own_entry(caller, id).await?;
-        entry.activity.lock().open_call();
+        if manner != Manner::Observing {
+            entry.activity.lock().open_call();
+        }
         let caller = Caller { receipt: None, ..caller.clone() };
-        let mut access = Access { control: self.clone(), entry, caller, began: self.now(), admitted: false };
+        let mut access =
+            Access { control: self.clone(), entry, caller, manner, began: self.now(), admitted: false };
         access.touch().await?;
         (access.admitted, access.began) = (true, self.now());
         Ok(access)
@@ -60,11 +82,12 @@ impl Access {
         self.entry.sandbox()
     }
 
-    /// Counts as activity, and wakes the sandbox if it needs and allows that.
+    /// Counts as activity, and wakes the sandbox if it needs and allows that, as far as the manner does.
     pub async fn touch(&self) -> Result<(), Refusal> {
+        let (is_use, wakes) = (self.manner != Manner::Observing, self.manner == Manner::Waking);
         let closing = self.entry.activity.lock().is_closing();
         let sandbox = self.sandbox();
-        let first_use_matters = sandbox.settings.idle_mode == IdleMode::Unused && !sandbox.used;
+        let first_use_matters = is_use && sandbox.settings.idle_mode == IdleMode::Unused && !sandbox.used;
         if closing || first_use_matters || sandbox.state != State::Running {
             let (control, entry, caller) = (self.control.clone(), self.entry.clone(), self.caller.clone());
             detached(async move {
@@ -73,7 +96,7 @@ impl Access {
                 let boots = found.state == State::Stopped;
                 match found {
                     sandbox if sandbox.state == State::Running => {}
-                    sandbox if sandbox.wakes_on_access() => {
+                    sandbox if wakes && sandbox.wakes_on_access() => {
                         control.run_again(&owner, Lease::FreshOrOld, &caller).await?
                     }
                     sandbox if sandbox.state == State::Paused => return Err(paused(&sandbox)),
@@ -92,8 +115,20 @@ impl Access {
             })
             .await?;
         }
-        self.entry.activity.lock().admit_call(self.control.now());
+        if is_use {
+            self.entry.activity.lock().admit_call(self.control.now());
+        }
         Ok(())
+    }
+
+    /// Adds a caller's command to the sandbox's history.
+    pub fn note_start(&self, kind: ProcessKind, process: &Process) {
+        self.control.note_start(&self.sandbox(), kind, process);
+    }
+
+    /// Notes how a command of the history ended, if it has.
+    pub fn note_progress(&self, process: &Process) {
+        self.control.note_progress(self.entry.id, process);
     }
 
     /// A connection for one call to the guest.
@@ -111,6 +146,9 @@ impl Access {
         loop {
             let _ = changes.wait_for(|sandbox| !sandbox.state.is_active()).await;
             let sandbox = self.sandbox();
+            if self.manner == Manner::Observing && sandbox.state == State::Paused {
+                return paused(&sandbox);
+            }
             if let Some(refusal) = self.money_refusal(&sandbox).await {
                 return refusal;
             }
@@ -151,6 +189,9 @@ impl Access {
 
 impl Drop for Access {
     fn drop(&mut self) {
+        if self.manner == Manner::Observing {
+            return;
+        }
         let running = self.sandbox().state == State::Running;
         let mut activity = self.entry.activity.lock();
         activity.close_call();

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use stint_core::idle_savings::DAYS_SHOWN;
 use stint_core::sandbox::{Sandbox, State};
 use stint_core::saving::Saving;
-use stint_core::time::{HOUR, MINUTE};
+use stint_core::time::{DAY, HOUR, MINUTE};
 use stint_core::{Refusal, SandboxId};
 use stint_wire::host::{Condition, Report, Request};
 use tokio::sync::watch;
@@ -60,6 +61,8 @@ impl Control {
             every(SAMPLE_GAP, "sampling", || self.sample()),
             self.collect_loads(),
             every(SAVE_GAP, "saving metrics", || self.save_loads()),
+            every(SAMPLE_GAP, "saving commands", || self.save_commands()),
+            every(SAMPLE_GAP, "adding up the ledger", || self.sum_ledger()),
             every(SAMPLE_GAP, "watching credit", || self.watch_credit()),
             every(STORAGE_GAP, "saving paused sandboxes", || self.save_due()),
             every(STORAGE_GAP, "tending storage", || self.tend_stored()),
@@ -221,12 +224,14 @@ impl Control {
         self.0.samples.subscribe()
     }
 
-    /// Removes receipts and events past their time, in batches that do not hold up other writes.
+    /// Removes records past their time, in batches that do not hold up other writes.
     pub async fn expire(&self) -> Result<(), Refusal> {
         let now = self.now();
         let batch = move |tx: &stint_store::Tx<'_>| {
             Ok(tx.expire_receipts(now, EXPIRY_BATCH)?
                 | tx.expire_events(now, EXPIRY_BATCH)?
+                | tx.expire_commands(now, EXPIRY_BATCH)?
+                | tx.expire_label_spend(now - DAY * DAYS_SHOWN, EXPIRY_BATCH)?
                 | tx.expire_deliveries(now, EXPIRY_BATCH)?)
         };
         while self.store().write(batch).await? {}

@@ -127,6 +127,11 @@ impl Change<'_> {
 
     fn save(&mut self) -> Result<(), Refusal> {
         if self.sandbox != self.saved {
+            if self.sandbox.idle_since().is_none() {
+                for (day, saved) in self.saved.idle_savings(self.now) {
+                    self.tx.add_idle_savings(self.saved.account, day, saved)?;
+                }
+            }
             self.tx.save_sandbox(Some(&self.saved), &self.sandbox)?;
             self.saved = self.sandbox.clone();
         }

@@ -11,13 +11,17 @@ mod background;
 mod boundaries;
 mod budgets;
 mod change;
+mod commands;
+mod console;
 mod credit;
 mod environment;
 pub mod host;
+pub mod links;
 mod loads;
 mod local_host;
 mod network;
 mod operator;
+mod people;
 pub mod previews;
 mod reads;
 mod registry;
@@ -39,25 +43,28 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-pub use access::{Access, AfterBoot};
+pub use access::{Access, AfterBoot, Manner};
+pub use console::{Counts, Day, KeyStanding, Listed, Overview, StorageItem, StorageTotal};
 pub use credit::Credit;
 pub use environment::{Environment, System};
 pub use host::{GuestStream, Host, HostError};
 pub use loads::History;
 pub use local_host::LocalHost;
-pub use operator::{KeySummary, NewKey, Operator};
+pub use operator::{KeySummary, NewKey, Operator, SignInLink};
 use parking_lot::Mutex;
+pub use people::{People, SignedIn, Welcome};
 pub use requests::{Created, NewSandbox};
 pub use secrets::{Applied, NewSecret};
 pub use snapshots::{Fork, NewSnapshot};
 use stint_core::boundary::Boundary;
 use stint_core::event::{Actor, BurstWatch, Origin};
 use stint_core::key::{self, Key};
+use stint_core::person::PersonId;
 use stint_core::price::RateCard;
 use stint_core::{KeyId, Refusal, Timestamp};
 pub use stint_store::{
-    Audience, Filter, ForkOutcome, Grouping, LedgerLine, LogFilter, Outcome, Page, Receipt, Store,
-    StoredFilter, StoredTotal, UsageGroup,
+    Audience, Command, CommandEnding, Filter, ForkOutcome, Grouping, LedgerLine, LogFilter, Outcome, Page,
+    Receipt, Search, Show, Store, StoredFilter, StoredTotal, UsageGroup, UsageScope,
 };
 use stint_wire::host::{Acceleration, Report};
 pub use stored::{Making, StoredPatch};
@@ -99,11 +106,35 @@ pub struct Caller {
     pub origin: Origin,
     /// If set, a lifecycle call stores it, with its outcome, in the commit that completes the call.
     pub receipt: Option<Receipt>,
+    /// Present when it is not the key itself that asks.
+    pub person: Option<InPerson>,
+}
+
+/// A signed-in person who acts in a key's name, and within its limits.
+#[derive(Debug, Clone)]
+pub struct InPerson {
+    pub id: PersonId,
+    pub name: String,
+    /// The request wakes no sandbox, and is no activity.
+    pub is_looking: bool,
 }
 
 impl Caller {
+    pub fn new(key: Key, origin: Origin) -> Self {
+        Self { key, origin, receipt: None, person: None }
+    }
+
     pub fn actor(&self) -> Actor {
-        Actor::Key { id: self.key.id, name: self.key.name.clone(), origin: self.origin.clone() }
+        let origin = self.origin.clone();
+        match &self.person {
+            Some(person) => Actor::Console { id: person.id, name: person.name.clone(), origin },
+            None => Actor::Key { id: self.key.id, name: self.key.name.clone(), origin },
+        }
+    }
+
+    /// The key that events name as the cause.
+    fn cause(&self) -> Option<KeyId> {
+        self.person.is_none().then_some(self.key.id)
     }
 }
 
@@ -118,6 +149,7 @@ struct Shared {
     environment: Arc<dyn Environment>,
     registry: Registry,
     workshop: stored::Workshop,
+    commands: commands::Commands,
     bursts: Mutex<HashMap<KeyId, BurstWatch>>,
     samples: watch::Sender<Arc<Vec<Report>>>,
     loads: RwLock<Loads>,
@@ -142,6 +174,7 @@ impl Control {
             environment,
             registry,
             workshop: Default::default(),
+            commands: Default::default(),
             bursts,
             samples,
             loads,

@@ -101,6 +101,11 @@ impl Control {
         Ok(())
     }
 
+    /// The newest sample of every running sandbox that has one.
+    pub(crate) async fn sampled_loads(&self) -> HashMap<SandboxId, Load> {
+        self.0.loads.read().await.latest.iter().map(|(id, sample)| (*id, sample.load)).collect()
+    }
+
     /// The newest sample of each of these that is running. One that has none yet is measured now.
     pub(crate) async fn latest_loads(&self, sandboxes: &[Sandbox]) -> HashMap<SandboxId, (Timestamp, Load)> {
         let (mut latest, mut unsampled) = (HashMap::new(), Vec::new());
@@ -120,7 +125,11 @@ impl Control {
     }
 
     pub async fn history(&self, caller: &Caller, id: SandboxId, range: Range) -> Result<History, Refusal> {
-        let sandbox = self.get(caller, id).await?;
+        // The console also shows sandboxes that were deleted.
+        let sandbox = match caller.person {
+            Some(_) => self.recall(caller, id).await?,
+            None => self.get(caller, id).await?,
+        };
         let latest = self.latest_loads(std::slice::from_ref(&sandbox)).await.remove(&id);
         let ((length, step, tier), until) = (range.shape(), self.now());
         let since = bucket(until - length, step) + step;

@@ -4,21 +4,25 @@
 //! notices within a quarter of a second.
 
 mod overview;
+mod people;
 
 use std::sync::Arc;
 
 use base64::Engine;
+pub use people::SignInLink;
 use serde_json::{Value, json};
 use stint_core::budget::{Budget, BudgetSource};
 use stint_core::event::{Actor, AuditEntry};
 use stint_core::funding::Purse;
-use stint_core::key::{self, Account, Key, Revocation};
+use stint_core::key::{self, Account, Block, Key, Revocation};
 use stint_core::policy::{Fleet, Policy};
 use stint_core::settings::{check_name, within};
 use stint_core::{AccountId, BudgetId, Code, KeyId, Micros, Refusal};
 use stint_store::{Audience, BudgetScope, Store, Tx};
 
 use crate::{Environment, System, budgets};
+
+const MAX_ACCOUNT_LIMIT: u32 = 1_000_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct NewKey {
@@ -43,8 +47,13 @@ pub struct KeySummary {
 #[derive(Clone)]
 pub struct Operator {
     store: Store,
-    person: String,
+    actor: Actor,
     environment: Arc<dyn Environment>,
+}
+
+/// 256 random bits, as text that is safe in a URL or a cookie.
+pub(crate) fn new_secret() -> String {
+    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>())
 }
 
 fn missing(what: &str, name: &str, command: &str) -> Refusal {
@@ -54,7 +63,10 @@ fn missing(what: &str, name: &str, command: &str) -> Refusal {
 
 /// By id, or by name, where a live key comes before the revoked ones that had its name.
 fn find_key(tx: &Tx<'_>, name: &str) -> Result<Key, Refusal> {
-    let named = tx.keys()?.into_iter().filter(|key| key.name == name || key.id.to_string() == name);
+    if let Some(key) = name.parse().ok().map(|id| tx.find_key(id)).transpose()?.flatten() {
+        return Ok(key);
+    }
+    let named = tx.keys()?.into_iter().filter(|key| key.name == name);
     named.max_by_key(|key| key.revoked.is_none()).ok_or_else(|| missing("key", name, "key ls"))
 }
 
@@ -73,7 +85,11 @@ impl Operator {
         person: impl Into<String>,
         environment: Arc<dyn Environment>,
     ) -> Self {
-        Self { store, person: person.into(), environment }
+        Self::acting_as(store, Actor::Person(person.into()), environment)
+    }
+
+    pub(crate) fn acting_as(store: Store, actor: Actor, environment: Arc<dyn Environment>) -> Self {
+        Self { store, actor, environment }
     }
 
     pub fn store(&self) -> &Store {
@@ -85,8 +101,7 @@ impl Operator {
         check_name("the key's name", &new.name)?;
         new.policy.as_ref().map(Policy::validate).transpose()?;
         let id = KeyId(self.environment.new_id());
-        let random = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
-        let secret = format!("{}{id}_{random}", key::SECRET_PREFIX);
+        let secret = format!("{}{id}_{}", key::SECRET_PREFIX, new_secret());
         let digest = key::digest(&secret);
         let key = self.write(move |operator, tx| {
             if tx.keys()?.iter().any(|key| key.name == new.name && key.revoked.is_none()) {
@@ -102,6 +117,8 @@ impl Operator {
                 policy: new.policy,
                 created_at: operator.environment.now(),
                 revoked: None,
+                blocked: None,
+                is_console: false,
             };
             tx.insert_key(&key, &digest)?;
             tx.set_limit(key.id, new.daily_limit)?;
@@ -143,6 +160,7 @@ impl Operator {
     /// The key stops working at once, and its sandboxes are stopped or deleted.
     pub async fn revoke_key(&self, name: &str, delete_sandboxes: bool) -> Result<Key, Refusal> {
         self.change_key(name, move |operator, tx, key| {
+            check_is_no_console(key)?;
             let at = key.revoked.map_or(operator.environment.now(), |revoked| revoked.at);
             key.revoked = Some(Revocation { at, delete_sandboxes });
             tx.secrets_of(key.id)?.iter().try_for_each(|secret| tx.delete_secret(secret))?;
@@ -152,6 +170,21 @@ impl Operator {
                 "key.revoked",
                 json!({ "name": key.name, "deleteSandboxes": delete_sandboxes }),
             )
+        })
+        .await
+    }
+
+    /// A blocked key only reads. Its sandboxes are paused, and nothing wakes them until it is unblocked.
+    pub async fn set_blocked(&self, name: &str, blocked: bool) -> Result<Key, Refusal> {
+        self.change_key(name, move |operator, tx, key| {
+            check_is_no_console(key)?;
+            if key.blocked.is_some() == blocked {
+                return Ok(());
+            }
+            key.blocked =
+                blocked.then(|| Block { at: operator.environment.now(), by: operator.name().to_owned() });
+            let action = if blocked { "key.blocked" } else { "key.unblocked" };
+            operator.audit_key(tx, key, action, json!({ "name": key.name }))
         })
         .await
     }
@@ -242,7 +275,7 @@ impl Operator {
                     (credit.limit.map_or(Micros::ZERO, |_| credit.remaining()) + amount).0,
                     0..=Micros::MAX.0,
                 )?;
-                tx.record_credit_grant(account.id, amount, &operator.person, operator.environment.now())?;
+                tx.record_credit_grant(account.id, amount, operator.name(), operator.environment.now())?;
                 tx.set_limit(account.id, Some(credit.limit.unwrap_or(credit.spent) + amount))?;
                 Ok(tx.credit(account.id)?)
             },
@@ -258,6 +291,19 @@ impl Operator {
         .await
     }
 
+    pub async fn create_account(&self, name: String) -> Result<Account, Refusal> {
+        self.write(move |operator, tx| {
+            if tx.account_named(&name)?.is_some() {
+                return Err(Refusal::new(Code::NameTaken, format!("An account is already named {name:?}.")));
+            }
+            let account = operator.ensure_account(tx, &name)?;
+            let (place, target) = ((account.id, None), account.id.to_string());
+            operator.audit(tx, place, "account.created", target, json!({ "name": name }))?;
+            Ok(account)
+        })
+        .await
+    }
+
     /// `None` goes back to the server's setting.
     pub async fn set_account_limits(
         &self,
@@ -265,6 +311,9 @@ impl Operator {
         max_running: Option<u32>,
         max_kept: Option<u32>,
     ) -> Result<(), Refusal> {
+        for (field, limit) in [("maxRunning", max_running), ("maxKept", max_kept)] {
+            limit.map(|limit| within(field, limit, 1..=MAX_ACCOUNT_LIMIT)).transpose()?;
+        }
         let detail = json!({ "maxRunning": max_running, "maxKept": max_kept });
         self.change_account(account, "account.limits_changed", detail, move |_, tx, account| {
             Ok(tx.save_account(&Account { max_running, max_kept, ..account })?)
@@ -329,14 +378,21 @@ impl Operator {
     }
 
     fn actor(&self) -> Actor {
-        Actor::Person(self.person.clone())
+        self.actor.clone()
+    }
+
+    fn name(&self) -> &str {
+        match &self.actor {
+            Actor::Person(name) | Actor::Console { name, .. } | Actor::Key { name, .. } => name,
+            Actor::Stint => "stint",
+        }
     }
 
     fn audit_key(&self, tx: &Tx<'_>, key: &Key, action: &str, detail: Value) -> Result<(), Refusal> {
         self.audit(tx, (key.account, Some(key.id)), action, key.id.to_string(), detail)
     }
 
-    fn audit(
+    pub(crate) fn audit(
         &self,
         tx: &Tx<'_>,
         (account, key): (AccountId, Option<KeyId>),
@@ -348,6 +404,17 @@ impl Operator {
         let (action, actor) = (action.to_owned(), self.actor());
         Ok(tx.append_audit(&AuditEntry { id, account, key, at, action, actor, target, detail })?)
     }
+}
+
+fn check_is_no_console(key: &Key) -> Result<(), Refusal> {
+    if key.is_console {
+        return Err(Refusal::new(
+            Code::Conflict,
+            "The console's own key has no secret, and only people use it.",
+        )
+        .hint("Give it a daily limit or a policy instead."));
+    }
+    Ok(())
 }
 
 fn budget_scope(tx: &Tx<'_>, account: &str, key: Option<&str>) -> Result<BudgetScope, Refusal> {

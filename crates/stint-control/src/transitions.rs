@@ -45,7 +45,11 @@ impl Control {
         lease: Lease,
         caller: &Caller,
     ) -> Result<(), Refusal> {
-        self.commit(owner, move |change| change.begin_run(lease)).await?;
+        let caused_by = caller.cause();
+        self.commit(owner, move |change| {
+            change.begin_run(lease).map(|()| change.sandbox.caused_by = caused_by)
+        })
+        .await?;
         self.launch(owner, caller.receipt.clone()).await
     }
 
@@ -134,8 +138,7 @@ impl Control {
         reason: Option<StopReason>,
         caller: Option<&Caller>,
     ) -> Result<(), Refusal> {
-        let (caused_by, actor) =
-            (caller.map(|caller| caller.key.id), caller.map_or(Actor::Stint, Caller::actor));
+        let (caused_by, actor) = (caller.and_then(Caller::cause), caller.map_or(Actor::Stint, Caller::actor));
         let receipt = caller.and_then(|caller| caller.receipt.clone());
         let sandbox = owner.sandbox();
         // Once its counters are final, a running sandbox can be deleted in one commit rather than two: recovery

@@ -120,7 +120,11 @@ impl Control {
             change.bind_network()?;
             change.join_budgets(false)?;
             let too_weak = change.key.ceilings().check_boundary(change.sandbox.isolation()).is_err();
-            Ok((change.key.revoked, too_weak, change.books.is_overcommitted(&change.sandbox)))
+            let pause_for = match change.key.blocked {
+                Some(_) => Some(StopReason::KeyBlocked),
+                None => too_weak.then_some(StopReason::AuthorityRevoked),
+            };
+            Ok((change.key.revoked, pause_for, change.books.is_overcommitted(&change.sandbox)))
         });
         let reason = Some(StopReason::AuthorityRevoked);
         match (reviewed.await?, owner.sandbox().state) {
@@ -130,7 +134,9 @@ impl Control {
             ((Some(_), ..), State::Running | State::Paused) => {
                 self.halt(owner, Halt::Stop, reason, None).await
             }
-            ((None, true, _), State::Running) => self.halt(owner, Halt::Pause, reason, None).await,
+            ((None, reason @ Some(_), _), State::Running) => {
+                self.halt(owner, Halt::Pause, reason, None).await
+            }
             // A window can be taken back only from a frozen sandbox; it is funded anew and thawed next.
             ((None, _, true), State::Running) => {
                 Ok(self.0.host.report(Request::Freeze { id: owner.id.to_string() }).await.map(drop)?)

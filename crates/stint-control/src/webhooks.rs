@@ -182,12 +182,17 @@ impl Webhooks {
     }
 
     pub async fn delete(&self, caller: &Caller, id: WebhookId) -> Result<Webhook, Refusal> {
-        self.write(caller, move |this, tx, caller| {
-            let webhook = own(tx, caller, id)?;
+        let (this, caller) = (self.clone(), caller.clone());
+        let deleted = self.store().write(move |tx| {
+            // A person also clears away what its key may no longer touch.
+            if caller.person.is_none() {
+                may_use_webhooks(&tx.key(caller.key.id)?)?;
+            }
+            let webhook = own(tx, &caller, id)?;
             tx.delete_webhook(id)?;
-            this.audited(tx, caller, "webhook.deleted", webhook)
-        })
-        .await
+            this.audited(tx, &caller, "webhook.deleted", webhook)
+        });
+        deleted.await
     }
 
     pub async fn deliveries(

@@ -4,10 +4,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::Micros;
-use crate::funding::{FREEZE_MARGIN, SHORTEST_WINDOW};
+use crate::funding::least_to_run;
 use crate::policy::Policy;
 use crate::price::RateCard;
-use crate::settings::SizeRequest;
 
 pub const LOW_BELOW_DAYS: u64 = 5;
 /// The longer of the two spans that the pace is taken over.
@@ -57,9 +56,7 @@ impl Runway {
     /// pay for the shortest window of a default sandbox.
     pub fn of(balance: Micros, spending: Spending, rates: &RateCard) -> Self {
         let daily_pace = spending.last_day.max(Micros(spending.last_week.0.div_ceil(PACE_DAYS.into())));
-        let usual = SizeRequest::default().resolve(&Policy::OPEN);
-        let least = usual.map(|size| rates.busy(size, SHORTEST_WINDOW + FREEZE_MARGIN).rounded_up());
-        if balance < least.unwrap_or_default().max(Micros(1)) {
+        if balance < least_to_run(rates, &Policy::OPEN) {
             return Self { daily_pace, ..Self::EMPTY };
         }
         let days = balance.0.checked_div(daily_pace.0);

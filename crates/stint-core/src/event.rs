@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::person::PersonId;
 use crate::sandbox::{REGION, Sandbox, State};
 use crate::stored::Stored;
 use crate::time::MINUTE;
@@ -84,6 +85,12 @@ impl Event {
 pub enum Actor {
     /// At the host's command line, by their login name.
     Person(String),
+    /// A person who is signed in.
+    Console {
+        id: PersonId,
+        name: String,
+        origin: Origin,
+    },
     Key {
         id: KeyId,
         name: String,

@@ -76,13 +76,26 @@ impl Exposure {
     /// `credit` is the account's balance, if it is prepaid. Budgets are left out, because a key chooses its
     /// labels and can start on a new value.
     pub fn of_key(key: &Key, terms: &Terms, daily_limit: Option<Micros>, credit: Option<Micros>) -> Self {
+        match key.revoked {
+            Some(_) => Self::of(key.ceilings(), terms, Some((Micros::ZERO, "its revocation"))),
+            None => Self::of_draft(key.ceilings(), key.read_only, terms, daily_limit, credit),
+        }
+    }
+
+    /// Of a key that need not exist yet.
+    pub fn of_draft(
+        policy: &Policy,
+        read_only: bool,
+        terms: &Terms,
+        daily_limit: Option<Micros>,
+        credit: Option<Micros>,
+    ) -> Self {
         let overall = tightest([
-            (key.revoked.map(|_| Micros::ZERO), "its revocation"),
-            (key.read_only.then_some(Micros::ZERO), "being read-only"),
+            (read_only.then_some(Micros::ZERO), "being read-only"),
             (daily_limit, "the daily limit"),
             (credit, "the account's credit"),
         ]);
-        Self::of(key.ceilings(), terms, overall)
+        Self::of(policy, terms, overall)
     }
 
     fn of(policy: &Policy, terms: &Terms, overall: Option<(Micros, &'static str)>) -> Self {

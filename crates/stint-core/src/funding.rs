@@ -7,7 +7,10 @@
 use std::time::Duration;
 
 use crate::meter::{Hold, Product, Reading, Tally};
+use crate::policy::Policy;
+use crate::price::RateCard;
 use crate::sandbox::{Sandbox, StopReason};
+use crate::settings::SizeRequest;
 use crate::time::millis;
 use crate::traffic::Outbound;
 use crate::{Code, Micros, Refusal, Timestamp};
@@ -143,6 +146,13 @@ pub struct Charge {
 /// The least that a sandbox can run on.
 pub fn shortest_hold(sandbox: &Sandbox) -> Micros {
     hold_for(sandbox, SHORTEST_WINDOW)
+}
+
+/// The least that a sandbox of the default size can run on.
+pub fn least_to_run(rates: &RateCard, policy: &Policy) -> Micros {
+    let usual = SizeRequest::default().resolve(policy);
+    let least = usual.map(|size| rates.busy(size, SHORTEST_WINDOW + FREEZE_MARGIN).rounded_up());
+    least.unwrap_or_default().max(Micros(1))
 }
 
 fn hold_for(sandbox: &Sandbox, window: Duration) -> Micros {

@@ -187,5 +187,5 @@ impl Image {
 
 pub fn not_found(reference: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::ImageNotFound, format!("This key has no image {:.200}.", reference.to_string()))
-        .hint("Use `base` or `full`, or pull or build it first. List images to see yours.")
+        .hint("Use `base`, `full` or `desktop`, or pull or build it first. List images to see yours.")
 }

@@ -30,6 +30,18 @@ pub struct Key {
     pub policy: Option<Policy>,
     pub created_at: Timestamp,
     pub revoked: Option<Revocation>,
+    #[serde(default)]
+    pub blocked: Option<Block>,
+    /// The account's own key, in whose name people create things. It has no secret.
+    #[serde(default)]
+    pub is_console: bool,
+}
+
+/// Until a person lifts it, the key only reads, and none of its sandboxes runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub at: Timestamp,
+    pub by: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +63,19 @@ impl Key {
     }
 
     pub fn may_write(&self) -> Result<(), Refusal> {
+        self.may_write_unless_blocked()?;
+        if self.blocked.is_some() {
+            return Err(Refusal::new(
+                Code::Forbidden,
+                "A person has blocked this key, and paused its sandboxes.",
+            )
+            .hint("Only a person can unblock it, in the console or with `stint key unblock`.")
+            .detail("blocked", true));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn may_write_unless_blocked(&self) -> Result<(), Refusal> {
         if self.revoked.is_some() {
             return Err(unauthorized());
         }
@@ -59,6 +84,12 @@ impl Key {
                 .hint("Use a key that was made without --read-only."));
         }
         Ok(())
+    }
+
+    /// The key as Stint or a person uses it, to clear up what it left. Starting anything asks the stored key.
+    #[must_use]
+    pub fn unbarred(self) -> Self {
+        Self { read_only: false, revoked: None, blocked: None, ..self }
     }
 
     /// A key without a policy has no ceilings.

@@ -5,12 +5,14 @@
 pub mod address;
 pub mod boundary;
 pub mod budget;
+pub mod command_line;
 pub mod credit;
 pub mod csv;
 pub mod event;
 pub mod exposure;
 pub mod funding;
 mod guest_kernel;
+pub mod idle_savings;
 pub mod ids;
 pub mod image;
 pub mod key;
@@ -19,6 +21,7 @@ pub mod load;
 pub mod meter;
 pub mod money;
 pub mod network;
+pub mod person;
 pub mod policy;
 pub mod preview;
 pub mod price;
@@ -34,6 +37,7 @@ pub mod stored;
 pub mod time;
 pub mod traffic;
 pub mod volume;
+pub mod warning;
 pub mod webhook;
 
 #[cfg(test)]

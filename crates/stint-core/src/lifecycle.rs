@@ -72,6 +72,7 @@ impl Sandbox {
             inherited_ms: 0,
             volumes: Vec::new(),
             saving: Saving::Unsaved,
+            link_generation: 0,
             used: false,
             created_at: now,
             ready_at: None,

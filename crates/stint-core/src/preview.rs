@@ -130,6 +130,11 @@ impl Site {
         format!("{}://{port}-{}.{}{public_port}", self.scheme(), sandbox.0.simple(), self.domain)
     }
 
+    /// Every preview's origin, as a content policy writes that.
+    pub fn any_origin(&self) -> String {
+        format!("{}://*.{}:*", self.scheme(), self.domain)
+    }
+
     /// Whether a `Host` begins as a preview's does. Under any domain, such a host is never the API's.
     pub fn claims(host: &str) -> bool {
         host.split('.').next().and_then(parse_label).is_some()

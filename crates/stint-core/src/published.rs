@@ -58,7 +58,7 @@ pub struct AuditObject {
     pub detail: Value,
     pub ip: Option<String>,
     pub request_id: Option<String>,
-    /// `api`, `cli` for the host's command line, or `runtime` for Stint itself.
+    /// `api`, `console`, `cli` for the host's command line, or `runtime` for Stint itself.
     pub via: &'static str,
 }
 
@@ -82,6 +82,9 @@ impl AuditObject {
         let (kind, id, name, via, origin) = match entry.actor {
             Actor::Key { id, name, origin } => ("agent", Some(id.to_string()), Some(name), "api", origin),
             Actor::Person(name) => ("person", None, Some(name), "cli", Origin::default()),
+            Actor::Console { id, name, origin } => {
+                ("person", Some(id.to_string()), Some(name), "console", origin)
+            }
             Actor::Stint => ("runtime", None, None, "runtime", Origin::default()),
         };
         let target_kind = entry.action.split('.').next().unwrap_or_default().to_owned();

@@ -26,6 +26,8 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 3] = [Self::Snapshot, Self::Volume, Self::Image];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Snapshot => "snapshot",

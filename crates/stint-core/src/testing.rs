@@ -49,6 +49,8 @@ pub fn key(policy: &Policy) -> Key {
         policy: Some(policy.clone()),
         created_at: T0,
         revoked: None,
+        blocked: None,
+        is_console: false,
     }
 }
 

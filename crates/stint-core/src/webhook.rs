@@ -49,8 +49,9 @@ pub struct Health {
 }
 
 /// Asked when a webhook is changed, when an event is queued for it, and again before each attempt.
+/// A blocked key's webhooks go on, since they may be how its owner learns of the block.
 pub fn may_use_webhooks(key: &Key) -> Result<(), Refusal> {
-    key.may_write()?;
+    key.may_write_unless_blocked()?;
     if key.ceilings().allow_webhooks {
         Ok(())
     } else {

@@ -23,6 +23,11 @@ impl Tx<'_> {
         self.one("SELECT record FROM accounts WHERE id = $1", values![id], |row| row.record(0))
     }
 
+    /// For an id that may be nobody's.
+    pub fn find_account(&self, id: AccountId) -> Result<Option<Account>> {
+        self.first("SELECT record FROM accounts WHERE id = $1", values![id], |row| row.record(0))
+    }
+
     pub fn account_named(&self, name: &str) -> Result<Option<Account>> {
         self.first("SELECT record FROM accounts WHERE name = $1", values![name], |row| row.record(0))
     }
@@ -45,6 +50,11 @@ impl Tx<'_> {
 
     pub fn key(&self, id: KeyId) -> Result<Key> {
         self.one("SELECT record FROM keys WHERE id = $1", values![id], |row| row.record(0))
+    }
+
+    /// For an id that may be nobody's.
+    pub fn find_key(&self, id: KeyId) -> Result<Option<Key>> {
+        self.first("SELECT record FROM keys WHERE id = $1", values![id], |row| row.record(0))
     }
 
     pub fn key_with_digest(&self, digest: &str) -> Result<Option<Key>> {

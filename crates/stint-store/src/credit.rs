@@ -54,6 +54,12 @@ impl Tx<'_> {
         Ok(Some(Grant { seq, by, announced: announced.unwrap_or(CreditState::Ok) }))
     }
 
+    /// When, how much and by whom, newest first.
+    pub fn credit_grants(&self, account: AccountId, limit: u32) -> Result<Vec<(Timestamp, Micros, String)>> {
+        let query = "SELECT at, micros, granted_by FROM credit_grants WHERE account_id = $1 ORDER BY seq DESC LIMIT $2";
+        self.all(query, values![account, limit], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+    }
+
     pub fn record_credit_notice(&self, grant: &Grant, state: CreditState) -> Result<()> {
         self.execute(
             "INSERT INTO credit_notices (grant_seq, state) VALUES ($1, $2)",

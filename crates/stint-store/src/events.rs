@@ -70,6 +70,11 @@ impl Tx<'_> {
         self.newest_first(query, filter.before, filter.limit, |row| self.publish(row.record(1)?))
     }
 
+    pub fn latest_event_at(&self, resource: &str, kind: &str) -> Result<Option<Timestamp>> {
+        let query = "SELECT at FROM events WHERE resource_id = $1 AND kind = $2 ORDER BY seq DESC LIMIT 1";
+        self.first(query, values![resource, kind], |row| row.get(0))
+    }
+
     pub(crate) fn publish(&self, event: Event) -> Result<EventObject> {
         let [owner, caused_by] =
             [event.owner, event.caused_by].map(|id| id.map(|id| self.key(id)).transpose());

@@ -7,6 +7,7 @@
 
 mod accounts;
 mod budgets;
+mod commands;
 mod credit;
 mod events;
 mod images;
@@ -15,9 +16,12 @@ mod loads;
 mod migrate;
 mod network;
 mod outbox;
+mod people;
 mod previews;
 mod receipts;
 mod sandboxes;
+mod search;
+mod spend;
 pub mod sql;
 pub mod sqlite;
 mod stored;
@@ -27,12 +31,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use budgets::BudgetScope;
+pub use commands::{Command, CommandEnding};
 pub use credit::Grant;
 pub use events::{Audience, LogFilter};
 pub use images::ImageFilter;
 pub use migrate::{Dialect, migrate};
 pub use receipts::{ForkOutcome, Outcome, Receipt};
 pub use sandboxes::Filter;
+pub use search::{Search, Show};
+pub use spend::{DailyLabelSpend, DailySpend, Label, Unsummed};
 pub use sql::{Page, Tx};
 use stint_core::{Code, Refusal};
 pub use stored::{StoredFilter, StoredTotal};

@@ -12,6 +12,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0005_previews.sql"),
     include_str!("../migrations/0006_stored.sql"),
     include_str!("../migrations/0007_images.sql"),
+    include_str!("../migrations/0008_console.sql"),
 ];
 
 #[derive(Debug, Clone, Copy)]

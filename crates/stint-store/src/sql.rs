@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stint_core::person::PersonId;
 use stint_core::{AccountId, BudgetId, EventId, KeyId, Micros, SandboxId, StoredId, Timestamp};
 
 use crate::StoreError;
@@ -197,4 +198,4 @@ macro_rules! stored_as_text {
     )*};
 }
 
-stored_as_text!(String, AccountId, BudgetId, EventId, KeyId, SandboxId, StoredId);
+stored_as_text!(String, AccountId, BudgetId, EventId, KeyId, PersonId, SandboxId, StoredId);

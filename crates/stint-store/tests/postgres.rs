@@ -12,8 +12,9 @@ use stint_core::exposure::Terms;
 use stint_core::image::{self, Image, LogLine, Login};
 use stint_core::key::{Account, Key};
 use stint_core::lifecycle::Blueprint;
-use stint_core::load::{FINE, Load};
+use stint_core::load::{FINE, Load, bucket};
 use stint_core::meter::Reading;
+use stint_core::person::{Person, Session};
 use stint_core::policy::Policy;
 use stint_core::preview::{Address, Preview};
 use stint_core::price::RateCard;
@@ -27,8 +28,8 @@ use stint_core::volume::{Mount, MountMode};
 use stint_core::webhook::{DeliveryState, Endpoint, Health, Webhook};
 use stint_core::{Code, Micros, Refusal, Timestamp};
 use stint_store::{
-    BudgetScope, Dialect, Filter, Grouping, ImageFilter, LogFilter, Outcome, Receipt, Store, StoredFilter,
-    Tx, UsageScope, migrate,
+    BudgetScope, Command, CommandEnding, Dialect, Filter, Grouping, ImageFilter, LogFilter, Outcome, Receipt,
+    Search, Show, Store, StoredFilter, Tx, UsageScope, migrate,
 };
 use uuid::Uuid;
 
@@ -52,6 +53,8 @@ const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] = &[
     network,
     stored,
     images,
+    people,
+    console,
 ];
 
 type Seen = Vec<String>;
@@ -126,6 +129,8 @@ fn key() -> Key {
         policy: None,
         created_at: T0,
         revoked: None,
+        blocked: None,
+        is_console: false,
     }
 }
 
@@ -464,4 +469,93 @@ fn stored(tx: &Tx<'_>, seen: &mut Seen) {
     assert_eq!(tx.stored_due(T0 + DAY, 5).unwrap(), []);
     assert_eq!(tx.stored_due(MUCH_LATER, 5).unwrap(), [snapshot.id, volume.id]);
     assert_eq!(tx.imbalances().unwrap(), Vec::<String>::new());
+}
+
+fn people(tx: &Tx<'_>, seen: &mut Seen) {
+    let person = Person { id: id(80), name: "ada".to_owned(), password_hash: None, created_at: T0 };
+    let session = |token: &str| Session {
+        token_digest: token.to_owned(),
+        cookie_digest: "cookie".to_owned(),
+        person: person.id,
+        expires_at: LATER,
+    };
+    note!(seen:
+        tx.save_person(&person),
+        tx.save_person(&Person { password_hash: Some("hash".to_owned()), ..person.clone() }),
+        tx.person(person.id).map(|found| found.unwrap().password_hash),
+        tx.person_named("ADA"),
+        tx.insert_session(&session("a"), T0),
+        tx.insert_session(&session("b"), T0),
+        tx.people(T0),
+        tx.insert_sign_in_link("link", person.id, T0, LATER),
+        tx.has_sign_in_link("link"),
+    );
+    let taken = [LATER, T0, T0].map(|now| tx.take_sign_in_link("link", now).unwrap());
+    assert_eq!(taken, [None, Some(person.id), None]);
+    tx.sign_out_everywhere(person.id, Some("a")).unwrap();
+    let open =
+        [("a", T0), ("a", LATER), ("b", T0)].map(|(token, now)| tx.session(token, now).unwrap().is_some());
+    assert_eq!(open, [true, false, false]);
+    note!(seen: tx.delete_session("a"), tx.people(T0), tx.delete_person(person.id), tx.people(T0));
+}
+
+fn console(tx: &Tx<'_>, seen: &mut Seen) {
+    let (account, key, day) = (account().id, key().id, bucket(T0, DAY));
+    let task = ("task".to_owned(), "42".to_owned());
+    while let Some(sums) = tx.unsummed_spend(2).unwrap() {
+        note!(seen: tx.unsummed_spend(2), tx.add_to_daily_spend(&sums), tx.add_to_daily_spend(&sums));
+    }
+    let summed: Micros = tx.daily_spend(account, day).unwrap().iter().map(|spend| spend.charged).sum();
+    assert_eq!(summed, tx.credit(account).unwrap().spent, "each line counts once");
+    note!(seen:
+        tx.dearest_labels(account, day, 1),
+        tx.label_spend(account, &task, day),
+        tx.expire_label_spend(day, 9),
+        tx.expire_label_spend(MUCH_LATER, 9),
+        tx.label_spend(account, &task, day),
+        tx.add_idle_savings(account, day, Micros(2)),
+        tx.add_idle_savings(account, day, Micros(3)),
+        tx.idle_savings(account, day),
+        tx.find_account(account),
+        tx.find_key(id(99)),
+        tx.credit_grants(account, 5),
+        tx.latest_event_at("none", "key.burst"),
+        tx.owner_of(account, Uuid::from_u128(71)),
+        tx.owner_of(id(99), Uuid::from_u128(10)),
+    );
+
+    tx.execute("UPDATE sandboxes SET gone = 1 WHERE name = 'box-11'", &[]).unwrap();
+    for (text, labels, expected) in [
+        (None, vec![], vec![13, 12, 11]),
+        (Some("BOX-1".to_owned()), vec![], vec![12, 11, 10]),
+        (Some("box_1".to_owned()), vec![], vec![]),
+        (Some(Uuid::from_u128(11).to_string()), vec![], vec![11]),
+        (None, vec![task], vec![11, 10]),
+    ] {
+        for key in [None, Some(key)] {
+            let search = Search {
+                show: Show::All,
+                key,
+                text: text.clone(),
+                labels: labels.clone(),
+                before: None,
+                limit: 3,
+            };
+            let found = tx.search_sandboxes(account, &search).unwrap().items;
+            assert_eq!(Vec::from_iter(found.iter().map(|sandbox| sandbox.id.0.as_u128())), expected);
+        }
+    }
+
+    let [process, kind, line] = ["1", "exec", "true"].map(str::to_owned);
+    let command = Command { id: process, boot: 1, kind, line, started_at: T0 };
+    let ending = CommandEnding { state: "exited".to_owned(), exit_code: Some(0), duration_ms: 5 };
+    note!(seen:
+        tx.insert_command(id(10), &command),
+        tx.insert_command(id(10), &command),
+        tx.commands(id(10)),
+        tx.end_command(id(10), "1", &ending),
+        tx.trim_commands(id(10)),
+        tx.commands(id(10)),
+    );
+    assert!(!tx.expire_commands(LATER, 9).unwrap() && tx.expire_commands(MUCH_LATER, 9).unwrap());
 }

@@ -46,9 +46,13 @@ impl Allowances {
 }
 
 pub async fn read(body: &mut Body) -> Result<Bytes> {
-    match timeout(BODY_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+    read_at_most(MAX_BODY_BYTES, body).await
+}
+
+pub async fn read_at_most(limit: usize, body: &mut Body) -> Result<Bytes> {
+    match timeout(BODY_TIME, Limited::new(body, limit).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => Err(too_large(MAX_BODY_BYTES)),
+        Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => Err(too_large(limit)),
         Ok(Err(_)) => Err(Refusal::invalid("body", "was cut short")),
         Err(_) => {
             let message = format!("The body did not arrive within {} s.", BODY_TIME.as_secs());

@@ -59,12 +59,14 @@ pub struct ErrorObject {
 }
 
 impl ErrorObject {
-    pub fn new(refusal: Refusal, request_id: Uuid) -> Self {
+    pub fn new(mut refusal: Refusal, request_id: Uuid) -> Self {
+        // A refusal that knows its wait leaves it among its details.
+        let known_wait_ms = refusal.details.remove("retryAfterMs").and_then(|wait| wait.as_u64());
         Self {
             code: refusal.code.name(),
             status: refusal.code.status(),
             retryable: refusal.code.retryable(),
-            retry_after_ms: refusal.retry_after().map(millis),
+            retry_after_ms: known_wait_ms.or(refusal.retry_after().map(millis)),
             message: refusal.message,
             hint: refusal.hint,
             details: Some(*refusal.details).filter(|details| !details.is_empty()),

@@ -22,10 +22,13 @@ use crate::Api;
 
 /// By convention, the status of a request whose client left before the answer.
 const CLIENT_LEFT: u16 = 499;
+const REQUEST_ID: &str = "x-request-id";
+/// The console shares this origin, so no reply, whatever a guest put in it, may act as a page of it.
+const INERT: &str = "default-src 'none'; frame-ancestors 'none'; sandbox";
 
 pub async fn receive(State(api): State<Api>, request: Request, next: Next) -> Response {
     let mut line = LogLine::begin(&request);
-    let mut response = if is_protected(request.uri().path()) {
+    let response = if is_protected(request.uri().path()) {
         let (parts, mut body) = request.into_parts();
         let outcome = admit(api, parts, &mut body, next, &mut line).await;
         body::discard(body);
@@ -33,14 +36,7 @@ pub async fn receive(State(api): State<Api>, request: Request, next: Next) -> Re
     } else {
         next.run(request).await
     };
-    line.error = error::render(&mut response, line.request_id);
-    line.status = response.status().as_u16();
-    let headers = response.headers_mut();
-    if let Ok(request_id) = HeaderValue::try_from(line.request_id.to_string()) {
-        headers.insert("x-request-id", request_id);
-    }
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
+    line.finish(response)
 }
 
 /// No body is read until the key is known to be good.
@@ -51,22 +47,28 @@ async fn admit(
     next: Next,
     line: &mut LogLine,
 ) -> Result<Response> {
-    let key = api.control.authenticate(bearer(&parts.headers).ok_or_else(unauthorized)?).await?;
-    line.key = Some(key.name.clone());
-    let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
-    let origin = Origin {
-        request_id: Some(line.request_id.to_string()),
-        ip: peer.map(|peer| peer.ip().to_canonical().to_string()),
+    let origin = line.origin(&parts);
+    // Only the console puts a caller here, for a person whom it has admitted.
+    let caller = match parts.extensions.remove::<Caller>() {
+        Some(caller) => Caller { origin, ..caller },
+        None => {
+            let secret = bearer(&parts.headers).ok_or_else(unauthorized)?;
+            Caller::new(api.control.authenticate(secret).await?, origin)
+        }
     };
-    let caller = Caller { key, origin, receipt: None };
+    line.key = Some(caller.key.name.clone());
+    line.person = caller.person.as_ref().map(|person| person.name.clone());
+    // A person has an allowance of their own, so that a runaway key cannot keep them from stopping it.
+    let writer = caller.person.as_ref().map_or(caller.key.id, |person| person.id.0.into());
     let admitted = Admitted { caller, request_id: line.request_id, is_retry: false };
     if parts.method.is_safe() || line.route.is_none() {
         parts.extensions.insert(admitted);
         return Ok(next.run(Request::from_parts(parts, Body::empty())).await);
     }
     admitted.caller.key.may_write()?;
-    let allowance = api.allowances.reserve(admitted.caller.key.id, body)?;
+    let allowance = api.allowances.reserve(writer, body)?;
     let bytes = body::read(body).await?;
+    let _presence = super::hangup::Hangup::watch(&mut parts);
     // In a task of its own, so that a client that hangs up cannot abandon a write halfway.
     let write = tokio::spawn(async move {
         let _allowance = allowance;
@@ -75,25 +77,28 @@ async fn admit(
     write.await.map_err(internal)?
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(secret.trim())
 }
 
 /// Written when dropped, so that an abandoned request is logged too. It holds no text that a caller chose.
-struct LogLine {
+pub struct LogLine {
     request_id: Uuid,
     started: Instant,
     method: Option<Method>,
-    route: Option<String>,
+    pub route: Option<String>,
     sandbox: Option<Uuid>,
     key: Option<String>,
+    pub person: Option<String>,
     status: u16,
     error: Option<Code>,
+    /// The request was passed on, and has a line from there.
+    is_repeat: bool,
 }
 
 impl LogLine {
-    fn begin(request: &Request) -> Self {
+    pub fn begin(request: &Request) -> Self {
         let usual = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
         let below_sandboxes = request.uri().path().strip_prefix("/v1/sandboxes/");
         Self {
@@ -103,21 +108,46 @@ impl LogLine {
             route: request.extensions().get::<MatchedPath>().map(|route| public_form(route.as_str())),
             sandbox: below_sandboxes.and_then(|rest| rest.split('/').next()?.parse().ok()),
             key: None,
+            person: None,
             status: CLIENT_LEFT,
             error: None,
+            is_repeat: false,
         }
+    }
+
+    pub fn origin(&self, parts: &Parts) -> Origin {
+        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
+        Origin {
+            request_id: Some(self.request_id.to_string()),
+            ip: peer.map(|peer| peer.ip().to_canonical().to_string()),
+        }
+    }
+
+    /// Gives a refusal its body, and any response the headers that all have.
+    pub fn finish(mut self, mut response: Response) -> Response {
+        self.is_repeat = response.headers().contains_key(REQUEST_ID);
+        self.error = error::render(&mut response, self.request_id);
+        self.status = response.status().as_u16();
+        let headers = response.headers_mut();
+        if let Ok(request_id) = HeaderValue::try_from(self.request_id.to_string()) {
+            headers.entry(REQUEST_ID).or_insert(request_id);
+        }
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static(INERT));
+        response
     }
 }
 
 impl Drop for LogLine {
     fn drop(&mut self) {
         // Probes would drown everything else.
-        if self.route.as_deref() == Some("/healthz") && self.status == 200 {
+        if self.is_repeat || (self.route.as_deref() == Some("/healthz") && self.status == 200) {
             return;
         }
         tracing::info!(
             request_id = %self.request_id,
             key = self.key,
+            person = self.person,
             method = self.method.as_ref().map(Method::as_str),
             route = self.route,
             sandbox = self.sandbox.map(tracing::field::display),

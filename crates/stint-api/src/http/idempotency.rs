@@ -17,7 +17,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-use stint_control::{Caller, Outcome, Receipt};
+use stint_control::links::TOKEN_PREFIX;
+use stint_control::{Caller, Outcome, Receipt, Vault};
 use stint_core::{Code, KeyId, Refusal, Timestamp};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use uuid::Uuid;
@@ -33,6 +34,7 @@ use crate::routes::webhook_objects::WebhookWithSecret;
 
 const MAX_KEY_BYTES: usize = 128;
 const MAX_STORED_REPLY_BYTES: u64 = 32 << 10;
+const SEALED_REPLY: &str = "a stored reply";
 
 /// Marks a response whose receipt the control plane has stored.
 #[derive(Clone, Copy)]
@@ -88,7 +90,7 @@ pub async fn write(
     }
 
     let recoverable = response.extensions().get::<Recoverable>().is_some();
-    let (response, stored) = storable(response).await?;
+    let (response, stored) = storable(control.vault(), response).await?;
     receipt.outcome = stored;
     // The work is done, so the caller gets its reply even if saving fails. The store logs why.
     if !recoverable {
@@ -121,14 +123,16 @@ fn fingerprint(parts: &Parts, body: &[u8]) -> String {
     hex::encode(Sha256::new().chain_update(line).chain_update(body).finalize())
 }
 
-async fn storable(response: Response) -> Result<(Response, Outcome)> {
+async fn storable(vault: &Vault, response: Response) -> Result<(Response, Outcome)> {
     if response.body().size_hint().exact().is_none_or(|size| size > MAX_STORED_REPLY_BYTES) {
         return Ok((response, Outcome::TooLarge));
     }
     let (head, body) = response.into_parts();
     let bytes = body::to_bytes(body, usize::MAX).await.map_err(internal)?;
-    let outcome =
-        Outcome::Reply { status: head.status.as_u16(), body: String::from_utf8_lossy(&bytes).into_owned() };
+    let text = String::from_utf8_lossy(&bytes);
+    // A copy of the database must open no file of a sandbox.
+    let body = if text.contains(TOKEN_PREFIX) { vault.seal(SEALED_REPLY, &text)? } else { text.into_owned() };
+    let outcome = Outcome::Reply { status: head.status.as_u16(), body };
     Ok((Response::from_parts(head, Body::from(bytes)), outcome))
 }
 
@@ -154,7 +158,9 @@ async fn replay(
             WebhookWithSecret::new(webhooks, (**webhook).clone(), true)?.into_response()
         }
         Outcome::Reply { status, body } => {
-            let mut fields: Map<String, Value> = serde_json::from_str(body).map_err(internal)?;
+            let unsealed = Vault::is_sealed(body).then(|| control.vault().unseal(SEALED_REPLY, body));
+            let mut fields: Map<String, Value> =
+                serde_json::from_str(unsealed.transpose()?.as_ref().unwrap_or(body)).map_err(internal)?;
             fields.insert("replayed".to_owned(), true.into());
             (StatusCode::from_u16(*status).map_err(internal)?, Json(fields)).into_response()
         }

@@ -20,6 +20,7 @@ use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, ServerConfig};
 
+use super::cord::Cord;
 use crate::App;
 
 const MAX_CONNECTIONS: u32 = 4_096;
@@ -161,9 +162,11 @@ async fn converse(
     mut ending: watch::Receiver<()>,
 ) {
     let place = Place(Arc::new(place));
+    let (stream, cord) = Cord::attach(stream);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
         request.extensions_mut().insert(place.clone());
+        request.extensions_mut().insert(cord.clone());
         app.clone().answer(request)
     });
     let connection = http1::Builder::new()

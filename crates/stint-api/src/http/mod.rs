@@ -2,9 +2,11 @@
 
 pub mod body;
 pub mod context;
+pub mod cord;
 pub mod error;
 pub mod extract;
 pub mod front;
+pub mod hangup;
 pub mod idempotency;
 pub mod listener;
 pub mod openapi;

@@ -32,6 +32,17 @@ fn check_order(since: Timestamp, until: Timestamp) -> Result<()> {
     if since > until { Err(Refusal::invalid("until", "must not be before since")) } else { Ok(()) }
 }
 
+/// A span that may be open at either end.
+pub fn period(
+    since: Option<String>,
+    until: Option<String>,
+) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
+    let bound = |field, text: Option<String>| text.map(|text| instant(field, &text)).transpose();
+    let (since, until) = (bound("since", since)?, bound("until", until)?);
+    since.zip(until).map(|(since, until)| check_order(since, until)).transpose()?;
+    Ok((since, until))
+}
+
 #[derive(Deserialize, IntoParams)]
 struct ExportQuery {
     /// Settled then or later.
@@ -61,7 +72,7 @@ struct UsageExport {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct UsageLine {
+pub struct UsageLine {
     id: String,
     settled_at: Time,
     key_id: String,
@@ -121,14 +132,22 @@ const COLUMNS: [Column; 13] = [
     ("final", |line| line.r#final.to_string()),
 ];
 
+pub fn csv_header() -> String {
+    csv::line(COLUMNS.map(|(name, _)| name))
+}
+
+pub fn csv_line(line: &UsageLine) -> String {
+    csv::line(COLUMNS.map(|(_, cell)| cell(line)))
+}
+
 async fn export(cx: Context, Query(query): Query<ExportQuery>) -> Answer<Json<UsageExport>> {
     let (since, until) = (instant("since", &query.since)?, instant("until", &query.until)?);
     check_order(since, until)?;
     let (page, final_through) =
         cx.control.export_usage(&cx.caller, (since, until), query.cursor, page_size(query.limit)?).await?;
     let data: Vec<UsageLine> = page.items.into_iter().map(Into::into).collect();
-    let header = query.cursor.is_none().then(|| csv::line(COLUMNS.map(|(name, _)| name)));
-    let lines = data.iter().map(|line| csv::line(COLUMNS.map(|(_, cell)| cell(line))));
+    let header = query.cursor.is_none().then(csv_header);
+    let lines = data.iter().map(csv_line);
     Ok(Json(UsageExport {
         since: Time(since),
         until: Time(until),
@@ -172,9 +191,7 @@ struct UsageTotal {
 }
 
 async fn summary(cx: Context, Query(query): Query<SummaryQuery>) -> Answer<Json<UsageSummary>> {
-    let bound = |field, text: Option<String>| text.map(|text| instant(field, &text)).transpose();
-    let (since, until) = (bound("since", query.since)?, bound("until", query.until)?);
-    since.zip(until).map(|(since, until)| check_order(since, until)).transpose()?;
+    let (since, until) = period(query.since, query.until)?;
     let mut groups =
         cx.control.usage_by(&cx.caller, (since, until), query.by.parse()?, MAX_GROUPS + 1).await?;
     let truncated = groups.len() > MAX_GROUPS as usize;

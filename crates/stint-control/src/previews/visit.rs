@@ -72,7 +72,7 @@ impl Previews {
             return Err(Turned::Gone);
         }
         key.may_write()?;
-        let owner = Caller { key, origin, receipt: None };
+        let owner = Caller::new(key, origin);
         Ok(Pass { preview, token, is_running: sandbox.state == State::Running, owner })
     }
 

@@ -67,7 +67,7 @@ impl World {
             let (name, account, daily_limit) = (name.to_owned(), ACCOUNT.to_owned(), daily_limit.map(Micros));
             let new = NewKey { name, account, daily_limit, policy, ..NewKey::default() };
             let key = person.create_key(new).await.unwrap().0;
-            callers.push(Caller { key, origin: Default::default(), receipt: None });
+            callers.push(Caller::new(key, Default::default()));
         }
         if fate.one_in(2) {
             person.add_credit(ACCOUNT, Micros(fate.pick(&[1_000, 50_000]))).await.unwrap();

@@ -71,6 +71,16 @@ enum Action {
         #[command(flatten)]
         format: Format,
     },
+    /// Pause a key's sandboxes, and let it only read, until it is unblocked
+    Block {
+        /// Its name or id
+        name: String,
+    },
+    /// Let a blocked key work again. Its sandboxes stay paused until they are used
+    Unblock {
+        /// Its name or id
+        name: String,
+    },
     /// Make a key stop working, and stop its sandboxes
     Revoke {
         /// Its name or id
@@ -108,6 +118,13 @@ impl Key {
                 format.table(&key, HEADER, [key.row()])?;
             }
             Action::Explain { name, format } => explain::run(&existing()?, &name, format).await?,
+            Action::Block { name } => {
+                let key = existing()?.set_blocked(&name, true).await?;
+                output::note(&format!("blocked {:?}; the server pauses its sandboxes", key.name));
+            }
+            Action::Unblock { name } => {
+                output::note(&format!("unblocked {:?}", existing()?.set_blocked(&name, false).await?.name));
+            }
             Action::Revoke { name, delete_sandboxes } => {
                 let key = existing()?.revoke_key(&name, delete_sandboxes).await?;
                 let fate = if delete_sandboxes { "deletes" } else { "stops" };
@@ -135,6 +152,7 @@ struct Listed {
     daily_limit_micros: Option<Micros>,
     created_at: String,
     revoked_at: Option<String>,
+    blocked_at: Option<String>,
 }
 
 impl From<KeySummary> for Listed {
@@ -151,6 +169,7 @@ impl From<KeySummary> for Listed {
             daily_limit_micros: daily.limit,
             created_at: key.created_at.to_string(),
             revoked_at: key.revoked.map(|revoked| revoked.at.to_string()),
+            blocked_at: key.blocked.map(|block| block.at.to_string()),
         }
     }
 }
@@ -159,6 +178,7 @@ impl Listed {
     fn row(&self) -> [String; 8] {
         let access = match self {
             Self { revoked_at: Some(_), .. } => "revoked",
+            Self { blocked_at: Some(_), .. } => "blocked",
             Self { read_only: true, .. } => "read-only",
             Self { account_wide: true, .. } => "account-wide",
             _ => "own",

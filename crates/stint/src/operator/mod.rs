@@ -11,6 +11,7 @@ mod history;
 mod host_process;
 mod key;
 mod ledger;
+mod person;
 mod policy_file;
 mod serve;
 mod settings;
@@ -26,6 +27,8 @@ pub enum Command {
     Serve(Box<serve::Serve>),
     /// Create API keys, and set what they may do and spend
     Key(key::Key),
+    /// Add the people who may use the console, and print their sign-in links
+    Person(person::People),
     /// Limit what sandboxes with a label may cost
     Budget(OnData<budget::Action>),
     /// Prepay an account
@@ -58,6 +61,7 @@ impl Command {
         match self {
             Self::Serve(serve) => serve.run(),
             Self::Key(key) => block_on(key.run()),
+            Self::Person(people) => block_on(people.run()),
             Self::Budget(on) => block_on(on.action.run(operator(on.location)?)),
             Self::Credit(on) => block_on(on.action.run(operator(on.location)?)),
             Self::Account(on) => block_on(on.action.run(operator(on.location)?)),

@@ -15,6 +15,8 @@ use stint_core::boundary::EMULATION_WARNING;
 use stint_core::preview::Site;
 use stint_notify::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::data_dir::{DataDir, RESTART_ORDER, URL};
 use super::host_process::{self, Restart};
@@ -51,6 +53,7 @@ impl Serve {
         let (address, tls, mut capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
         let mut config = settings.control()?;
         let notifications = settings.notifications()?;
+        let mcp = settings.mcp()?;
         settings.preview_site(tls.is_some(), address.port())?;
         let default_registry =
             settings.default_registry.as_deref().map(DefaultRegistry::parse).transpose()?;
@@ -91,6 +94,7 @@ impl Serve {
             },
             data,
             notifications,
+            mcp,
             preview_site: settings.preview_site(is_tls, port.address().port())?,
             supervised: self.supervised,
         };
@@ -106,13 +110,14 @@ struct Server {
     host: Arc<LocalHost>,
     images: stint_build::Config,
     notifications: Notifications,
+    mcp: stint_mcp::Hosting,
     preview_site: Site,
     supervised: bool,
 }
 
 impl Server {
     async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
-        let Self { data, host, images, notifications, preview_site, supervised } = self;
+        let Self { data, host, images, notifications, mcp, preview_site, supervised } = self;
         let vault = Vault::open(&data.path)?;
         let store = data.store()?;
         host_process::ensure(&data, &host, &images.cache_dir, Restart::Always).await?;
@@ -131,6 +136,7 @@ impl Server {
         let images = Images::open(control.clone(), images).await?;
         tokio::spawn(images.clone().run());
         let router = stint_api::router(control.clone(), host, webhooks, previews, images)?;
+        let router = router.mount("/mcp", |api| stint_mcp::endpoint(api, mcp));
 
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -160,6 +166,7 @@ impl Server {
         data.remove(RESTART_ORDER)?;
         data.remove(URL)?;
         control.save_loads().await?;
+        control.save_commands().await?;
         tracing::info!(
             "the server has ended, and left {} and the host process running; `{}` pauses sandboxes and ends it",
             sandboxes(count_active(&store).await?),
@@ -175,7 +182,7 @@ pub async fn count_active(store: &Store) -> Result<usize> {
 }
 
 /// Where a client on this machine reaches the server.
-fn url(mut address: SocketAddr, is_tls: bool) -> String {
+pub fn url(mut address: SocketAddr, is_tls: bool) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()
@@ -189,8 +196,12 @@ fn url(mut address: SocketAddr, is_tls: bool) -> String {
 fn start_log(format: Option<LogFormat>) {
     // Reporting that standard error has closed would write to it, and panic.
     let log = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr).with_target(false);
+    // The MCP library would log session ids, and text that callers chose.
+    let sources = Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
     match format {
-        Some(LogFormat::Json) => log.json().flatten_event(true).init(),
-        Some(LogFormat::Text) | None => log.with_ansi(io::stderr().is_terminal()).init(),
+        Some(LogFormat::Json) => log.json().flatten_event(true).finish().with(sources).init(),
+        Some(LogFormat::Text) | None => {
+            log.with_ansi(io::stderr().is_terminal()).finish().with(sources).init()
+        }
     }
 }
