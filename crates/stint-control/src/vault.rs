@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::{hkdf, hmac};
 use stint_core::{Code, Refusal};
 
 const KEY_FILE: &str = "secret.key";
@@ -34,7 +35,11 @@ impl From<VaultError> for Refusal {
     }
 }
 
-pub struct Vault(LessSafeKey);
+pub struct Vault {
+    cipher: LessSafeKey,
+    /// From which signing keys are derived.
+    root: hkdf::Prk,
+}
 
 impl Vault {
     /// Reads the data directory's key, or makes one. The caller holds the server's lock.
@@ -45,31 +50,46 @@ impl Vault {
             text => text,
         };
         let text = text.map_err(|error| VaultError::Io(path.clone(), error))?;
-        let key = decode(text.trim_start_matches('\u{feff}').trim())
-            .and_then(|key| UnboundKey::new(&CHACHA20_POLY1305, &key).ok());
-        key.map(|key| Self(LessSafeKey::new(key))).ok_or(VaultError::BadKey(path))
+        let key = decode(text.trim_start_matches('\u{feff}').trim());
+        key.and_then(|key| Self::with_key(&key)).ok_or(VaultError::BadKey(path))
     }
 
     /// With a key that is kept nowhere, for a store that is kept nowhere either.
     pub fn ephemeral() -> Self {
-        let key = UnboundKey::new(&CHACHA20_POLY1305, &rand::random::<[u8; 32]>());
-        Self(LessSafeKey::new(key.expect("the key has the cipher's length")))
+        Self::with_key(&rand::random::<[u8; 32]>()).expect("the key has the cipher's length")
+    }
+
+    fn with_key(key: &[u8]) -> Option<Self> {
+        let cipher = LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, key).ok()?);
+        Some(Self { cipher, root: hkdf::Salt::new(hkdf::HKDF_SHA256, b"stint signing keys").extract(key) })
+    }
+
+    /// The same for one purpose after every restart, and no help in finding another purpose's.
+    pub fn signing_key(&self, purpose: &str) -> hmac::Key {
+        let info = [purpose.as_bytes()];
+        self.root.expand(&info, hmac::HMAC_SHA256).expect("one block is within HKDF's limit").into()
     }
 
     /// `owner` names the record that holds the result, which no other record can then use.
     pub fn seal(&self, owner: &str, secret: &str) -> Result<String, VaultError> {
         let (nonce, mut text) = (rand::random::<[u8; NONCE_LEN]>(), secret.as_bytes().to_vec());
-        self.0
+        self.cipher
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut text)
             .map_err(|_| VaultError::TooLarge)?;
         Ok(encode(&[&nonce[..], &text].concat()))
     }
 
+    pub fn is_sealed(text: &str) -> bool {
+        text.starts_with(VERSION)
+    }
+
     pub fn unseal(&self, owner: &str, sealed: &str) -> Result<String, VaultError> {
         let secret = decode(sealed).and_then(|mut bytes| {
             let (nonce, text) = bytes.split_first_chunk_mut()?;
-            let plain =
-                self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(owner), text).ok()?;
+            let plain = self
+                .cipher
+                .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(owner), text)
+                .ok()?;
             String::from_utf8(plain.to_vec()).ok()
         });
         secret.ok_or(VaultError::Unreadable)

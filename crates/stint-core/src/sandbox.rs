@@ -69,6 +69,8 @@ pub enum StopReason {
     RestoreFailed,
     HostStopped,
     AuthorityRevoked,
+    /// A person blocked its key.
+    KeyBlocked,
 }
 
 /// How far a sandbox is to be brought down.
@@ -129,6 +131,9 @@ pub struct Sandbox {
     pub volumes: Vec<Mount>,
     #[serde(default)]
     pub saving: Saving,
+    /// Counts the revocations of its file links.
+    #[serde(default)]
+    pub link_generation: u32,
     /// Whether any request has reached the guest.
     pub used: bool,
     pub created_at: Timestamp,

@@ -147,6 +147,7 @@ fn route(request: Request, body: Vec<u8>, processes: &mut Table) -> Outcome<Rout
         }
         Request::Hello => Reply::Hello { version: VERSION, foreground: processes.foreground() },
         Request::Processes => Reply::Processes(processes.list()),
+        Request::Watches => Reply::Watches(processes.watches()),
         Request::Process { process } => Reply::Process(processes.find(&process)?.describe()),
         Request::Write { process, offset, eof } => {
             Reply::Written { offset: processes.find(&process)?.write(offset, &body, eof)? }

@@ -1,9 +1,10 @@
 //! PID 1 of every sandbox. `docs/guest.md` describes its behaviour and bounds.
 //!
 //! One thread runs one epoll loop and never blocks on anything that the sandbox controls. Whatever
-//! could block, such as starting a command or touching a file, happens in a forked child.
+//! could block, such as starting a command or opening a file, happens in a forked child.
 
 mod accounts;
+mod artifacts;
 mod boot;
 mod calls;
 mod connection;
@@ -22,6 +23,7 @@ mod sudo;
 mod sys;
 mod tunnels;
 mod vm;
+mod watch;
 mod workers;
 
 use std::path::Path;

@@ -232,6 +232,26 @@ pub fn set_filesystem_ids(id: u32) {
     let _ = capabilities.and_then(|sets| rustix::thread::set_capabilities(None, sets));
 }
 
+/// Runs `work` with the rights to files that these ids have. Only for PID 1.
+pub fn with_filesystem_owner(uid: u32, gid: u32, work: impl FnOnce()) {
+    let set = |uid, gid| {
+        // SAFETY: neither call takes a pointer.
+        unsafe {
+            libc::setfsgid(gid);
+            libc::setfsuid(uid);
+        }
+        // A change of ids sets this as the host's `suid_dumpable` says.
+        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    };
+    // gVisor has no such ids, and lets root see every process's descriptors.
+    if crate::gvisor::is_here() {
+        return work();
+    }
+    set(uid, gid);
+    work();
+    set(0, 0);
+}
+
 /// Brings up `lo`, and `eth0` with the guest's address and a default route through the gateway.
 pub fn configure_wire() -> io::Result<()> {
     use stint_wire::network::{GATEWAY_ADDRESS, GATEWAY_MAC, GUEST_ADDRESS, WIRE_PREFIX};

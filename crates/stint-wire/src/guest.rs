@@ -28,6 +28,11 @@ pub const UPLOAD_CHUNK_BYTES: u64 = 1 << 20;
 pub const MAX_PROCESSES: usize = 1024;
 pub const MAX_TERMINALS: usize = 12;
 
+pub const ARTIFACT_DIRECTORY: &str = "/workspace/output";
+/// Of one process.
+pub const MAX_ARTIFACTS: usize = 256;
+pub const MAX_ARTIFACT_PATH_BYTES: usize = 1024;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -42,15 +47,17 @@ pub enum Request {
     /// [`Spawn::attach`], as [`Request::Follow`] from cursor 0.
     Spawn(Spawn),
     /// Answered by [`Reply::Process`], output frames from exactly `cursor` (with [`Reply::Dropped`]
-    /// for what is no longer retained), and [`Reply::Exited`]. A follower holds the process back
-    /// rather than lose output. To a terminal it may send data frames (typed bytes) and
+    /// for what is no longer retained, and [`Reply::Artifact`]), and [`Reply::Exited`]. A follower holds
+    /// the process back rather than lose output. To a terminal it may send data frames (typed bytes) and
     /// [`Request::Resize`] messages, which get no answer.
     Follow { process: String, cursor: u64 },
     /// Like `Follow`, but sends only what there is, waiting up to `wait_ms` for a first byte or the
     /// exit. Ends with a second [`Reply::Process`].
     Poll { process: String, cursor: u64, wait_ms: u64 },
-    /// Answered by [`Reply::Processes`].
+    /// Answered by [`Reply::Processes`], which leaves out watches and artifacts.
     Processes,
+    /// Answered by [`Reply::Watches`].
+    Watches,
     /// Answered by [`Reply::Process`].
     Process { process: String },
     /// A body follows, which starts at `offset` of the input. Bytes already taken are skipped, and
@@ -73,6 +80,7 @@ impl Request {
             Self::File { operation, .. } => matches!(
                 operation,
                 F::Read { .. }
+                    | F::ReadPart { .. }
                     | F::Write { .. }
                     | F::Stat { .. }
                     | F::Mkdir { parents: true, .. }
@@ -128,6 +136,9 @@ pub struct Spawn {
     pub attach: bool,
     /// Keeps only this many first bytes of each stream, and discards the rest as it is written.
     pub output_limit: Option<u64>,
+    /// Notes what changes under [`ARTIFACT_DIRECTORY`] while it runs.
+    #[serde(default)]
+    pub artifacts: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +162,8 @@ pub enum Command {
         user: String,
         argv: Vec<String>,
     },
+    /// Started once every change will be seen. It takes the place of an ended watch with its id.
+    Watch(Box<crate::watch::Watch>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,6 +190,11 @@ pub enum FileOperation {
     /// Answered by [`Reply::Content`] and a body. `Failed` takes the place of a data frame on error.
     Read {
         path: String,
+    },
+    /// Like `Read`, but answered by [`Reply::Part`].
+    ReadPart {
+        path: String,
+        part: Part,
     },
     /// A body follows. Replaces the file atomically and makes its parents.
     Write {
@@ -252,6 +270,14 @@ pub enum FileOperation {
     Image(crate::image::Operation),
 }
 
+/// Bytes of a file, as far as it has them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    From { start: u64, limit: u64 },
+    Last(u64),
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
@@ -266,6 +292,10 @@ pub enum Reply {
     },
     Process(Process),
     Processes(Vec<Process>),
+    /// Those that run, each with its path.
+    Watches(Vec<(Process, String)>),
+    /// Sent where the output stood when the file was found, so a follower from exactly there gets it again.
+    Artifact(Artifact),
     Dropped {
         bytes: u64,
         resume_at: u64,
@@ -279,6 +309,11 @@ pub enum Reply {
     Content {
         size: Option<u64>,
         sha256: Option<String>,
+    },
+    Part {
+        start: u64,
+        size: u64,
+        total: u64,
     },
     Entry(Option<Entry>),
     Entries(Vec<Entry>),
@@ -311,6 +346,33 @@ pub struct Process {
     pub stderr_truncated: bool,
     /// Out-of-memory kills in the sandbox while a process that then failed was running.
     pub oom_kills: u32,
+    /// Empty until it has ended.
+    #[serde(default)]
+    pub artifacts: Artifacts,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Artifacts {
+    pub files: Vec<Artifact>,
+    /// Some may be missing.
+    pub truncated: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Artifact {
+    pub path: String,
+    pub size: u64,
+    /// Rises from 1 with each artifact of a process.
+    pub sequence: u64,
+}
+
+impl Artifact {
+    /// Callers may save it under its path, which therefore must not lead out of the directory.
+    pub fn is_in_place(&self) -> bool {
+        let below = self.path.strip_prefix(ARTIFACT_DIRECTORY).and_then(|rest| rest.strip_prefix('/'));
+        let is_name = |name: &str| !matches!(name, "" | "." | "..") && !name.contains('\0');
+        self.path.len() <= MAX_ARTIFACT_PATH_BYTES && below.is_some_and(|rest| rest.split('/').all(is_name))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -385,4 +447,21 @@ pub enum ErrorCode {
     TransferNotFound,
     UnsupportedOperation,
     UploadIncomplete,
+    WatchLimit,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_artifact_is_below_its_directory() {
+        let is_in_place = |rest: &str| {
+            Artifact { path: format!("{ARTIFACT_DIRECTORY}{rest}"), size: 0, sequence: 1 }.is_in_place()
+        };
+        assert!(is_in_place("/a/..b"));
+        for rest in ["", "/", "s/a", "/../a", "/a//b", "/a\0", &"/a".repeat(MAX_ARTIFACT_PATH_BYTES)] {
+            assert!(!is_in_place(rest), "{rest}");
+        }
+    }
 }

@@ -14,3 +14,4 @@ pub mod network;
 pub mod root;
 pub mod storage;
 pub mod vm;
+pub mod watch;

@@ -25,7 +25,7 @@ same_codes! {
     AlreadyExists ChecksumMismatch CursorAhead CwdNotFound DirectoryNotEmpty FileNotFound InvalidArchive
     InvalidPath InvalidRequest IsADirectory MemoryFull NoSpace NotADirectory NotARegularFile NotATerminal
     OffsetMismatch OperationFailed OperationOutcomeUnknown PermissionDenied ProcessLimit ProcessNotFound
-    SizeExceeded StdinClosed TransferLimit TransferNotFound UnsupportedOperation UploadIncomplete
+    SizeExceeded StdinClosed TransferLimit TransferNotFound UnsupportedOperation UploadIncomplete WatchLimit
 }
 
 pub fn refused(failure: Failure) -> Refusal {

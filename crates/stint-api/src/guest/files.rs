@@ -1,8 +1,8 @@
 //! File operations.
 
 use stint_core::{Code, Refusal};
-use stint_wire::frame::Frame;
-use stint_wire::guest::{Entry, FileOperation, Reply, Request, User};
+use stint_wire::frame::{CHUNK_BYTES, Frame};
+use stint_wire::guest::{Entry, FileOperation, Part, Reply, Request, User};
 
 use super::Guest;
 use super::call::{Call, Received, in_time};
@@ -69,6 +69,62 @@ impl Guest {
             }
             _ => Err(out_of_turn()),
         }
+    }
+
+    pub async fn download_part(&self, path: String, part: Part) -> Result<(Download, Placement)> {
+        match self.open(&as_sandbox_user(FileOperation::ReadPart { path, part }), None).await? {
+            (call, Reply::Part { start, size, total })
+                if start.checked_add(size).is_some_and(|end| end <= total) =>
+            {
+                Ok((
+                    Download { call, size: Some(size), sha256: None, received: 0 },
+                    Placement { start, size, total },
+                ))
+            }
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// Begins to replace a file with bytes that are yet to come.
+    pub async fn upload(&self, path: String) -> Result<Upload> {
+        Ok(Upload(self.call(&as_sandbox_user(FileOperation::Write { path, mode: None }), None).await?))
+    }
+}
+
+/// Where a part lies in a file of `total` bytes.
+pub struct Placement {
+    pub start: u64,
+    pub size: u64,
+    pub total: u64,
+}
+
+/// Has no effect unless it is finished.
+pub struct Upload(Call);
+
+impl Upload {
+    pub async fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        for chunk in bytes.chunks(CHUNK_BYTES) {
+            self.send_frame(Frame::Data(chunk.to_vec())).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        self.send_frame(Frame::Data(Vec::new())).await?;
+        if self.0.reply().await? == Reply::Done { Ok(()) } else { Err(out_of_turn()) }
+    }
+
+    /// All that may come before the end is a failure, and that is also why a send fails.
+    async fn send_frame(&mut self, frame: Frame) -> Result<()> {
+        let sender = self.0.sender.clone();
+        in_time(async {
+            tokio::select! {
+                biased;
+                early = self.0.receive() => Err(early.err().unwrap_or_else(out_of_turn)),
+                Ok(()) = sender.send(&frame) => Ok(()),
+            }
+        })
+        .await
     }
 }
 

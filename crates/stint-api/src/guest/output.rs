@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stint_wire::frame::{Frame, Stream};
-use stint_wire::guest::{Process, Reply, Request};
+use stint_wire::guest::{Artifact, Process, Reply, Request};
 
 use super::call::{ANSWER_TIME, Call, Received, within};
 use super::failure::out_of_turn;
@@ -20,6 +20,8 @@ pub struct Output {
     pub process: Process,
     /// The offset of the next byte.
     pub position: u64,
+    /// The sequence of the last artifact, which a new connection may send again.
+    last_artifact: u64,
 }
 
 /// Where the rest comes from, if a connection breaks.
@@ -36,6 +38,11 @@ pub enum Event {
     End,
 }
 
+pub enum News {
+    Event(Event),
+    Artifact(Artifact),
+}
+
 /// All the output of a process that has exited.
 #[derive(Default)]
 pub struct Collected {
@@ -46,12 +53,34 @@ pub struct Collected {
 
 impl Output {
     pub(super) fn new(call: Call, source: Option<Source>, process: Process, position: u64) -> Self {
-        Self { call, source, replacement: None, process, position }
+        Self { call, source, replacement: None, process, position, last_artifact: 0 }
     }
 
     /// Waits for as long as the process is quiet. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event> {
-        match self.receive().await? {
+        loop {
+            if let News::Event(event) = self.news().await? {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// Like [`Output::next`], with the artifacts too.
+    pub async fn news(&mut self) -> Result<News> {
+        loop {
+            match self.receive().await? {
+                Received::Reply(Reply::Artifact(artifact)) if artifact.sequence > self.last_artifact => {
+                    self.last_artifact = artifact.sequence;
+                    return Ok(News::Artifact(artifact));
+                }
+                Received::Reply(Reply::Artifact(_)) => {}
+                received => return self.interpret(received).map(News::Event),
+            }
+        }
+    }
+
+    fn interpret(&mut self, received: Received) -> Result<Event> {
+        match received {
             Received::Bulk(Frame::Output { stream, offset, bytes }) if offset == self.position => {
                 self.position = offset.checked_add(bytes.len() as u64).ok_or_else(out_of_turn)?;
                 Ok(Event::Bytes(stream, bytes))
@@ -62,6 +91,9 @@ impl Output {
             Received::Reply(Reply::Exited(process) | Reply::Process(process))
                 if process.id == self.process.id =>
             {
+                if let Some(Source::Follow(guest) | Source::Poll(guest)) = &self.source {
+                    guest.note_progress(&process);
+                }
                 self.process = process;
                 Ok(Event::End)
             }

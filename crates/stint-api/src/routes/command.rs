@@ -88,6 +88,7 @@ impl Launch {
             base64_output: false,
             attach: kind != ProcessKind::Background,
             output_limit: None,
+            artifacts: kind != ProcessKind::Terminal,
         };
         Ok(Self { spawn, user, input: Vec::new() })
     }
@@ -120,7 +121,9 @@ impl Launch {
         spawn.env = sandbox.guest_env().into_iter().chain(spawn.env).collect();
         let attempt = Attempt::begin(cx).await?;
         (spawn.id, spawn.first_attempt_at) = (attempt.id, attempt.first_at.map(|at| at.0));
-        let started = guest.spawn(spawn, &input).await;
+        let kind = spawn.kind;
+        let started =
+            guest.spawn(spawn, &input).await.inspect(|(output, _)| guest.note_start(kind, &output.process));
         if started.as_ref().is_err_and(is_the_guests_own) {
             Attempt::withdraw(cx).await?;
         }

@@ -15,17 +15,18 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::is_false;
+use super::links::{Artifact, Linker};
 use super::process_object::Ending;
 use crate::guest::text::{Decoder, Piece};
-use crate::guest::{Event, Guest, Output};
+use crate::guest::{Event, Guest, News, Output};
 use crate::http::context::Context;
 use crate::http::error::ErrorObject;
 use crate::http::openapi::{Describe, Draft, NDJSON};
 
 /// A blank line after this much silence keeps proxies from closing the response.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// Clients give up on a follow after 180 s without an event, and `continue` counts as one.
-const RESPONSE_TIME: Duration = Duration::from_secs(110);
+pub const RESPONSE_TIME: Duration = Duration::from_secs(110);
 /// Once that time is up, the response ends at the first silence of this length.
 const LULL: Duration = Duration::from_secs(1);
 
@@ -52,6 +53,8 @@ enum OutputEvent {
     },
     Stdout(OutputText),
     Stderr(OutputText),
+    /// It does not move the cursor, so a follow from where it was found repeats it.
+    Artifact(Artifact),
     /// Output that is no longer retained.
     #[serde(rename_all = "camelCase")]
     Truncated {
@@ -81,6 +84,7 @@ impl From<Piece> for OutputEvent {
 
 pub struct EventStream {
     start: Option<OutputEvent>,
+    linker: Linker,
     guest: Guest,
     output: Output,
     decoder: Decoder,
@@ -89,10 +93,11 @@ pub struct EventStream {
 }
 
 impl EventStream {
-    pub fn new(cx: &Context, guest: Guest, output: Output) -> Self {
+    pub fn new(cx: &Context, linker: Linker, guest: Guest, output: Output) -> Self {
         let decoder = Decoder::new(output.position, output.process.base64_output);
         Self {
             start: None,
+            linker,
             guest,
             output,
             decoder,
@@ -112,8 +117,8 @@ impl EventStream {
     async fn advance(mut self) -> (Vec<OutputEvent>, Option<Self>) {
         let (now, cursor) = (Instant::now(), self.decoder.cursor());
         // A reader that is behind keeps its response: while it reconnected, output could be dropped.
-        let Ok(event) =
-            timeout_at((now + KEEP_ALIVE).min(self.ends_at.max(now + LULL)), self.output.next()).await
+        let Ok(news) =
+            timeout_at((now + KEEP_ALIVE).min(self.ends_at.max(now + LULL)), self.output.news()).await
         else {
             if Instant::now() < self.ends_at {
                 return (Vec::new(), Some(self));
@@ -122,15 +127,21 @@ impl EventStream {
         };
         let events =
             |pieces: Vec<Piece>, last| pieces.into_iter().map(OutputEvent::from).chain(last).collect();
-        match event {
-            Ok(Event::Bytes(stream, bytes)) => (events(self.decoder.push(stream, bytes), None), Some(self)),
-            Ok(Event::Gap(dropped_bytes)) => {
+        match news {
+            Ok(News::Artifact(artifact)) => {
+                let event = self.linker.artifact(&self.guest, &artifact).map(OutputEvent::Artifact);
+                (Vec::from_iter(event), Some(self))
+            }
+            Ok(News::Event(Event::Bytes(stream, bytes))) => {
+                (events(self.decoder.push(stream, bytes), None), Some(self))
+            }
+            Ok(News::Event(Event::Gap(dropped_bytes))) => {
                 let (pieces, resume_at) = (self.decoder.flush(), self.output.position);
                 self.decoder.skip_to(resume_at);
                 (events(pieces, Some(OutputEvent::Truncated { dropped_bytes, resume_at })), Some(self))
             }
-            Ok(Event::End) => {
-                let exit = OutputEvent::Exit(Ending::of(&self.output.process, &self.guest));
+            Ok(News::Event(Event::End)) => {
+                let exit = OutputEvent::Exit(Ending::of(&self.output.process, &self.guest, &self.linker));
                 (events(self.decoder.flush(), Some(exit)), None)
             }
             Err(refusal) => {
@@ -140,8 +151,15 @@ impl EventStream {
     }
 }
 
+pub fn json_lines<T: Serialize>(
+    batches: impl futures_util::Stream<Item = Vec<T>> + Send + 'static,
+) -> Response {
+    let body = Body::from_stream(batches.map(|events| Ok::<_, Infallible>(lines(&events))));
+    ([(header::CONTENT_TYPE, NDJSON), (header::CACHE_CONTROL, "no-store")], body).into_response()
+}
+
 /// No events make a blank line.
-fn lines(events: &[OutputEvent]) -> Vec<u8> {
+fn lines(events: &[impl Serialize]) -> Vec<u8> {
     let mut lines = Vec::new();
     for event in events {
         // Writing strings and numbers to memory cannot fail.
@@ -158,8 +176,7 @@ impl IntoResponse for EventStream {
     fn into_response(mut self) -> Response {
         let start = stream::iter(self.start.take().map(|start| vec![start]));
         let rest = stream::unfold(Some(self), |stream| async { Some(stream?.advance().await) });
-        let body = Body::from_stream(start.chain(rest).map(|events| Ok::<_, Infallible>(lines(&events))));
-        ([(header::CONTENT_TYPE, NDJSON), (header::CACHE_CONTROL, "no-store")], body).into_response()
+        json_lines(start.chain(rest))
     }
 }
 

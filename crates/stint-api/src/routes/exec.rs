@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 use super::command::{Launch, MAX_TIMEOUT_MS, with_command};
 use super::event_stream::EventStream;
 use super::is_false;
+use super::links::Linker;
 use super::process_object::Ending;
 use crate::guest::text::whole_characters;
 use crate::http::context::Context;
@@ -65,6 +66,7 @@ struct ExecResult {
 
 async fn run(
     cx: Context,
+    linker: Linker,
     Body(mut exec): Body<Exec>,
 ) -> Answer<Attempted<Either<Json<ExecResult>, EventStream>>> {
     let mut launch = exec.take_launch(ProcessKind::Exec)?;
@@ -76,7 +78,7 @@ async fn run(
 
     if exec.stream == Some(true) {
         let (output, replayed) = launch.start(&cx, &guest).await?;
-        let events = EventStream::new(&cx, guest, output).with_start(replayed);
+        let events = EventStream::new(&cx, linker, guest, output).with_start(replayed);
         return Ok(Attempted { reply: Either::Right(events), replayed });
     }
 
@@ -88,7 +90,7 @@ async fn run(
     let (stdout, stdout_base64) = text(collected.stdout, process.stdout_truncated);
     let (stderr, stderr_base64) = text(collected.stderr, process.stderr_truncated);
     let result = ExecResult {
-        ending: Ending::of(&process, &guest),
+        ending: Ending::of(&process, &guest, &linker),
         process_id: process.id,
         stdout,
         stderr,

@@ -12,6 +12,7 @@ use crate::http::openapi::{BYTES, Describe, Draft, binary};
 
 /// The kernel's own limit.
 const MAX_PATH_BYTES: usize = 4_095;
+pub const MAX_GLOB_BYTES: usize = 1_024;
 
 /// Only the guest resolves a path. This spares a sandbox being woken for one that cannot be right.
 pub fn absolute(field: &str, path: String) -> Result<String> {

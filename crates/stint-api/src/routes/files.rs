@@ -7,7 +7,7 @@ use stint_core::settings::within;
 use stint_wire::guest::{self as wire, EntryKind, FileOperation, User};
 use utoipa::{IntoParams, ToSchema};
 
-use super::file_fields::{absolute, permissions};
+use super::file_fields::{MAX_GLOB_BYTES, absolute, permissions};
 use super::sandbox_object::Time;
 use super::{DONE, Done};
 use crate::guest::Download;
@@ -19,7 +19,6 @@ use crate::http::router::Routes;
 const DEFAULT_ENTRIES: u32 = 2_000;
 const MAX_ENTRIES: u32 = 50_000;
 const MAX_DEPTH: u32 = 64;
-const MAX_GLOB_BYTES: usize = 1_024;
 
 pub fn add(routes: &mut Routes) {
     routes.get("/v1/sandboxes/{sandbox}/files/content", read, "Read a file of any size");

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
 
 use super::event_stream::EventStream;
+use super::links::Linker;
 use super::process_object::ProcessObject;
 use crate::guest::text::{Decoder, Piece};
 use crate::guest::{Event, Guest};
@@ -80,18 +81,19 @@ struct OutputPage {
 
 async fn read(
     cx: Context,
+    linker: Linker,
     Query(query): Query<OutputQuery>,
 ) -> Answer<Either<Json<OutputPage>, EventStream>> {
     let (guest, id, cursor) = (cx.guest().await?, cx.id("process"), query.cursor.unwrap_or(0));
     if query.follow == Some(true) {
         let output = guest.output(id, cursor, None).await?;
-        return Ok(Either::Right(EventStream::new(&cx, guest, output)));
+        return Ok(Either::Right(EventStream::new(&cx, linker, guest, output)));
     }
     let wait = Duration::from_millis(query.wait_ms.unwrap_or(0).min(MAX_WAIT_MS));
-    Ok(Either::Left(Json(page(&guest, id, cursor, wait).await?)))
+    Ok(Either::Left(Json(page(&guest, &linker, id, cursor, wait).await?)))
 }
 
-async fn page(guest: &Guest, id: String, cursor: u64, wait: Duration) -> Result<OutputPage> {
+async fn page(guest: &Guest, linker: &Linker, id: String, cursor: u64, wait: Duration) -> Result<OutputPage> {
     let wait_ends = Instant::now() + wait;
     let mut output = guest.output(id.clone(), cursor, Some(wait)).await?;
     let mut decoder = Decoder::new(cursor, output.process.base64_output);
@@ -129,6 +131,6 @@ async fn page(guest: &Guest, id: String, cursor: u64, wait: Duration) -> Result<
         next_cursor: decoder.cursor(),
         truncated: dropped_bytes > 0,
         dropped_bytes,
-        process: ProcessObject::of(output.process, guest),
+        process: ProcessObject::of(output.process, guest, linker),
     })
 }

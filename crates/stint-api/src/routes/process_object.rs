@@ -7,6 +7,7 @@ use stint_wire::guest::{self as wire, Process};
 use utoipa::ToSchema;
 
 use super::is_false;
+use super::links::{Artifacts, Linker};
 use super::sandbox_object::Time;
 use crate::guest::Guest;
 
@@ -74,10 +75,12 @@ pub struct Ending {
     duration_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     out_of_memory: Option<OutOfMemory>,
+    #[serde(flatten)]
+    artifacts: Artifacts,
 }
 
 impl Ending {
-    pub fn of(process: &Process, guest: &Guest) -> Self {
+    pub fn of(process: &Process, guest: &Guest, linker: &Linker) -> Self {
         let duration = Timestamp(process.ended_at.unwrap_or(i64::MIN)).since(Timestamp(process.started_at));
         Self {
             exit_code: process.exit_code,
@@ -85,6 +88,7 @@ impl Ending {
             timed_out: process.state == wire::ProcessState::TimedOut,
             duration_ms: stint_core::time::millis(duration),
             out_of_memory: OutOfMemory::of(process, guest),
+            artifacts: linker.artifacts(guest, process),
         }
     }
 }
@@ -117,14 +121,17 @@ pub struct ProcessObject {
     first_offset: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     out_of_memory: Option<OutOfMemory>,
+    #[serde(flatten)]
+    artifacts: Artifacts,
     #[serde(skip_serializing_if = "is_false")]
     pub replayed: bool,
 }
 
 impl ProcessObject {
-    pub fn of(process: Process, guest: &Guest) -> Self {
+    pub fn of(process: Process, guest: &Guest, linker: &Linker) -> Self {
         Self {
             out_of_memory: OutOfMemory::of(&process, guest),
+            artifacts: linker.artifacts(guest, &process),
             id: process.id,
             kind: "process",
             state: process.state.into(),

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::Done;
 use super::command::{Launch, Window, bytes_of, no_file_trace, with_command};
+use super::links::Linker;
 use super::process_object::{OutputEncoding, ProcessObject};
 use crate::http::context::Context;
 use crate::http::error::Answer;
@@ -55,7 +56,11 @@ with_command! {
     }
 }
 
-async fn spawn(cx: Context, Body(mut fields): Body<StartProcess>) -> Answer<Attempted<Json<ProcessObject>>> {
+async fn spawn(
+    cx: Context,
+    linker: Linker,
+    Body(mut fields): Body<StartProcess>,
+) -> Answer<Attempted<Json<ProcessObject>>> {
     let mut launch = fields.take_launch(ProcessKind::Background)?;
     if let Some(StdinMode::Pipe) = fields.stdin_mode {
         if launch.spawn.input == Input::Body {
@@ -67,7 +72,7 @@ async fn spawn(cx: Context, Body(mut fields): Body<StartProcess>) -> Answer<Atte
     launch.spawn.base64_output = fields.output_encoding == Some(OutputEncoding::Base64);
     let guest = cx.guest().await?;
     let (output, replayed) = launch.start(&cx, &guest).await?;
-    let mut process = ProcessObject::of(output.process, &guest);
+    let mut process = ProcessObject::of(output.process, &guest, &linker);
     process.replayed = replayed;
     Ok(Attempted { reply: Json(process), replayed })
 }
@@ -77,15 +82,17 @@ struct ProcessList {
     data: Vec<ProcessObject>,
 }
 
-async fn list(cx: Context) -> Answer<Json<ProcessList>> {
+async fn list(cx: Context, linker: Linker) -> Answer<Json<ProcessList>> {
     let guest = cx.guest().await?;
     let processes = guest.processes().await?.into_iter();
-    Ok(Json(ProcessList { data: processes.map(|process| ProcessObject::of(process, &guest)).collect() }))
+    Ok(Json(ProcessList {
+        data: processes.map(|process| ProcessObject::of(process, &guest, &linker)).collect(),
+    }))
 }
 
-async fn get(cx: Context) -> Answer<Json<ProcessObject>> {
+async fn get(cx: Context, linker: Linker) -> Answer<Json<ProcessObject>> {
     let guest = cx.guest().await?;
-    Ok(Json(ProcessObject::of(guest.process(cx.id("process")).await?, &guest)))
+    Ok(Json(ProcessObject::of(guest.process(cx.id("process")).await?, &guest, &linker)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -119,7 +126,7 @@ struct SendSignal {
     signal: Option<String>,
 }
 
-async fn signal(cx: Context, Body(fields): Body<SendSignal>) -> Answer<Json<ProcessObject>> {
+async fn signal(cx: Context, linker: Linker, Body(fields): Body<SendSignal>) -> Answer<Json<ProcessObject>> {
     let name = fields.signal.as_deref().map_or("TERM", |name| name.strip_prefix("SIG").unwrap_or(name));
     let (_, signal) = SIGNALS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
         Refusal::invalid(
@@ -128,12 +135,12 @@ async fn signal(cx: Context, Body(fields): Body<SendSignal>) -> Answer<Json<Proc
         )
     })?;
     let guest = cx.guest().await?;
-    Ok(Json(ProcessObject::of(guest.signal(cx.id("process"), signal.as_raw()).await?, &guest)))
+    Ok(Json(ProcessObject::of(guest.signal(cx.id("process"), signal.as_raw()).await?, &guest, &linker)))
 }
 
-async fn resize(cx: Context, Body(window): Body<Window>) -> Answer<Json<ProcessObject>> {
+async fn resize(cx: Context, linker: Linker, Body(window): Body<Window>) -> Answer<Json<ProcessObject>> {
     let (size, guest) = (window.size()?, cx.guest().await?);
-    Ok(Json(ProcessObject::of(guest.resize(cx.id("process"), size).await?, &guest)))
+    Ok(Json(ProcessObject::of(guest.resize(cx.id("process"), size).await?, &guest, &linker)))
 }
 
 async fn files(_: Context) -> Answer<Json<Done>> {

@@ -1,7 +1,8 @@
 //! Reading a file, and replacing one atomically.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 use stint_wire::frame::CHUNK_BYTES;
-use stint_wire::guest::{ErrorCode, Reply};
+use stint_wire::guest::{ErrorCode, Part, Reply};
 
 use super::channel::Channel;
 use super::{inspect, make_directories, permissions};
@@ -19,12 +20,35 @@ use crate::failure::{Context, Outcome, failure};
 /// Files up to this size are read whole, and sent with their digest.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 const MAX_LINKS: usize = 40;
+const TEMPORARY_PREFIX: &str = ".stint-";
+const TEMPORARY_SUFFIX: &str = ".tmp";
+
+/// Whether it names a file that a write is still filling.
+pub fn is_temporary(name: &OsStr) -> bool {
+    name.to_str().is_some_and(|name| name.starts_with(TEMPORARY_PREFIX) && name.ends_with(TEMPORARY_SUFFIX))
+}
+
+fn open_to_read(path: &Path) -> Outcome<File> {
+    // Looked at before it is opened, since opening a FIFO or a device has effects of its own.
+    require_regular(&fs::metadata(path).cannot("read", path.display())?, "read", path)?;
+    open_regular(path, OFlags::RDONLY).cannot("read", path.display())
+}
+
+pub fn read_part(channel: &mut Channel, path: &Path, part: Part) -> Outcome<()> {
+    let (mut file, shown) = (open_to_read(path)?, path.display());
+    let total = file.metadata().cannot("read", &shown)?.len();
+    let (start, limit) = match part {
+        Part::From { start, limit } => (start.min(total), limit),
+        Part::Last(count) => (total.saturating_sub(count), count),
+    };
+    let size = limit.min(total - start);
+    file.seek(SeekFrom::Start(start)).cannot("read", &shown)?;
+    channel.reply(&Reply::Part { start, size, total })?;
+    channel.send_body(|body| copy(&mut Exactly(file.take(size)), body).cannot("read", &shown))
+}
 
 pub fn read(channel: &mut Channel, path: &Path) -> Outcome<()> {
-    let shown = path.display();
-    // Looked at before it is opened, since opening a FIFO or a device has effects of its own.
-    require_regular(&fs::metadata(path).cannot("read", &shown)?, "read", path)?;
-    let file = open_regular(path, OFlags::RDONLY).cannot("read", &shown)?;
+    let (file, shown) = (open_to_read(path)?, path.display());
     let mut head = Vec::new();
     (&file).take(SMALL_FILE_BYTES + 1).read_to_end(&mut head).cannot("read", &shown)?;
     let head_length = head.len() as u64;
@@ -110,8 +134,8 @@ impl Destination {
 
     fn fill(&self, content: &mut dyn Read) -> Outcome<()> {
         let nanoseconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let temporary =
-            self.path.with_file_name(format!(".stint-{:x}-{nanoseconds:x}.tmp", std::process::id()));
+        let name = format!("{TEMPORARY_PREFIX}{:x}-{nanoseconds:x}{TEMPORARY_SUFFIX}", std::process::id());
+        let temporary = self.path.with_file_name(name);
         let opened = File::options().write(true).create_new(true).mode(0o600).open(&temporary);
         let mut file = opened.cannot("write", self.path.display())?;
         let result = copy(content, &mut file).and_then(|()| self.install(&file, &temporary));

@@ -20,6 +20,7 @@ use stint_wire::guest::{ErrorCode, FileOperation, Reply, UPLOAD_CHUNK_BYTES, Use
 use stint_wire::image::Operation;
 
 use self::channel::Channel;
+pub use self::content::is_temporary;
 pub use self::staging::Staging;
 use self::upload::{Plan, Upload};
 use crate::failure::{Context, Outcome, failure};
@@ -73,6 +74,9 @@ fn perform(
     let upload = Upload::at(place);
     match operation {
         Read { path } => return content::read(channel, &absolute(&path)?).map(|()| None),
+        ReadPart { path, part } => {
+            return content::read_part(channel, &absolute(&path)?, part).map(|()| None);
+        }
         Pack { path, gzip, exclude } => {
             return pack::pack(channel, &absolute(&path)?, gzip, &exclude).map(|()| None);
         }
@@ -115,7 +119,7 @@ fn perform(
 }
 
 /// Drops a trailing slash, which would make a call follow a final symbolic link.
-fn absolute(path: &str) -> Outcome<PathBuf> {
+pub fn absolute(path: &str) -> Outcome<PathBuf> {
     if !path.starts_with('/') || path.contains('\0') || path.len() >= 4096 {
         let message = "A path must start with '/', be under 4,096 bytes long and hold no NUL character.";
         return Err(failure(ErrorCode::InvalidPath, message));

@@ -16,10 +16,12 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, Rlimit, Uid};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use stint_wire::guest::{Command, ErrorCode, Input, Spawn, WindowSize};
+use stint_wire::watch::Watch;
 
 use crate::failure::{Context, Outcome, failure};
 use crate::identity::{self, WORKSPACE, account};
 use crate::poller::Poller;
+use crate::watch::Watcher;
 use crate::{gvisor, image, sys};
 
 const PATH: &str = "/workspace/.local/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
@@ -70,6 +72,11 @@ pub fn launch(spawn: &Spawn, poller: &Poller, open_files: Rlimit, shed: impl FnO
     }
     let keep: Vec<_> = stdio.iter().chain([&reporter]).map(AsFd::as_fd).collect();
     let supervisor = sys::fork(&keep, || {
+        // It starts nothing, and so is its own supervisor.
+        if let Command::Watch(watch) = &spawn.command {
+            shed();
+            return run_watch(spawn, watch, &stdio, reporter.as_fd());
+        }
         sys::block_all_signals();
         let _ = rustix::process::set_child_subreaper(Some(Pid::INIT));
         let mut command = || run(spawn, &stdio, reporter.as_fd(), open_files);
@@ -95,6 +102,7 @@ fn validate(spawn: &Spawn) -> Outcome<()> {
         Command::Shell(script) => std::slice::from_ref(script),
         Command::Argv(argv) | Command::AsUser { argv, .. } => argv,
         Command::LoginShell => &[],
+        Command::Watch(_) => return Ok(()),
     };
     let mut texts = words.iter().chain(&spawn.cwd).chain(spawn.env.keys()).chain(spawn.env.values());
     let problem = if words.is_empty() && spawn.command != Command::LoginShell {
@@ -181,6 +189,20 @@ fn run(spawn: &Spawn, stdio: &[OwnedFd; 3], reporter: BorrowedFd<'_>, open_files
     status
 }
 
+/// Reports only once the watch is in place.
+fn run_watch(spawn: &Spawn, watch: &Watch, stdio: &[OwnedFd; 3], reporter: BorrowedFd<'_>) -> i32 {
+    match prepare(spawn, stdio).cannot("start", "the watch").and_then(|()| Watcher::begin(watch)) {
+        Ok(watcher) => {
+            send(reporter, &Ok(rustix::process::getpid().as_raw_pid()));
+            watcher.run(&mut io::stdout()).map_or(1, |ending| ending as i32)
+        }
+        Err(failure) => {
+            send(reporter, &Err(failure));
+            1
+        }
+    }
+}
+
 fn become_step_user(spawn: &Spawn, command: &mut std::process::Command) -> io::Result<()> {
     let Command::AsUser { user, .. } = &spawn.command else { return Ok(()) };
     let owner = image::owner(user)?;
@@ -231,6 +253,7 @@ fn command(spawn: &Spawn) -> std::process::Command {
         Command::Argv(argv) | Command::AsUser { argv, .. } => argv.iter().map(String::as_str).collect(),
         Command::Shell(script) => vec![shell.unwrap_or("sh"), "-c", script],
         Command::LoginShell => vec![shell.unwrap_or("sh"), "-l"],
+        Command::Watch(_) => unreachable!("a watch runs no program"),
     };
     let user = account(spawn.user);
     let mut command = std::process::Command::new(argv[0]);

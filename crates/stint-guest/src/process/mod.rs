@@ -26,6 +26,7 @@ fn display(command: &stint_wire::guest::Command) -> String {
         Command::Shell(script) => script,
         Command::Argv(argv) | Command::AsUser { argv, .. } => &argv.join(" "),
         Command::LoginShell => "bash -l",
+        Command::Watch(watch) => &format!("watch {}", watch.path),
     };
     let end = (0..=text.len().min(1024)).rfind(|&end| text.is_char_boundary(end));
     text[..end.unwrap_or(0)].to_owned()

@@ -6,6 +6,7 @@ use stint_wire::frame::{CHUNK_BYTES, Frame};
 use stint_wire::guest::{ErrorCode, Process, Reply};
 
 use super::output::Output;
+use crate::artifacts::Tracker;
 use crate::connection::Connection;
 use crate::failure::failure;
 
@@ -29,11 +30,14 @@ pub struct Reader {
     pub connection: Connection,
     stage: Stage,
     cursor: u64,
+    first_cursor: u64,
+    /// The sequence of the last artifact sent.
+    last_artifact: u64,
 }
 
 impl Reader {
     pub fn new(connection: Connection, interest: Interest) -> Self {
-        Self { connection, stage: Stage::New(interest), cursor: 0 }
+        Self { connection, stage: Stage::New(interest), cursor: 0, first_cursor: 0, last_artifact: 0 }
     }
 
     /// A follower's place in the output, which the process may not leave far behind.
@@ -46,9 +50,16 @@ impl Reader {
     }
 
     /// Sends as much as the connection takes, and says whether the call goes on.
-    pub fn feed(&mut self, output: &Output, ended: bool, describe: &dyn Fn() -> Process) -> bool {
+    pub fn feed(
+        &mut self,
+        output: &Output,
+        artifacts: Option<&Tracker>,
+        ended: bool,
+        describe: &dyn Fn() -> Process,
+    ) -> bool {
         if let Stage::New(interest) = self.stage {
             self.greet(interest, output, describe());
+            self.first_cursor = self.cursor;
         }
         // Checked before the flush, so that a wait which is over never stays a deadline.
         if let Stage::Waiting { until } = self.stage
@@ -57,11 +68,19 @@ impl Reader {
             self.stage = Stage::Polling { end: output.end() };
         }
         while self.connection.flush() {
+            let follows = matches!(self.stage, Stage::Following);
+            let found =
+                artifacts.filter(|_| follows).and_then(|it| it.next(self.last_artifact, self.first_cursor));
+            if let Some(found) = found.filter(|found| found.offset <= self.cursor) {
+                self.last_artifact = found.artifact.sequence;
+                self.connection.reply(&Reply::Artifact(found.artifact.clone()));
+                continue;
+            }
             match self.stage {
                 Stage::Closing => return false,
                 Stage::Polling { end } if self.cursor >= end => self.close_with(&Reply::Process(describe())),
                 Stage::Following | Stage::Polling { .. } if self.cursor < output.end() => {
-                    self.send_next(output)
+                    self.send_next(output, found.map(|found| found.offset))
                 }
                 Stage::Following if ended => self.close_with(&Reply::Exited(describe())),
                 _ => break,
@@ -88,9 +107,11 @@ impl Reader {
         }
     }
 
-    fn send_next(&mut self, output: &Output) {
+    /// Goes no further than `stop`, so that no cursor is ever past an artifact that was not sent.
+    fn send_next(&mut self, output: &Output, stop: Option<u64>) {
         let offset = self.cursor;
-        if let Some((stream, bytes)) = output.read(offset, CHUNK_BYTES) {
+        let room = stop.and_then(|stop| usize::try_from(stop - offset).ok()).unwrap_or(usize::MAX);
+        if let Some((stream, bytes)) = output.read(offset, room.min(CHUNK_BYTES)) {
             self.cursor += bytes.len() as u64;
             self.connection.send(&Frame::Output { stream, offset, bytes });
         } else {

@@ -7,9 +7,10 @@ use rustix::event::epoll::EventFlags;
 use rustix::process::{Pid, Signal, WaitStatus, kill_process, kill_process_group};
 use stint_wire::frame::{Frame, Stream};
 use stint_wire::guest::{
-    ErrorCode, Input, Process, ProcessKind, ProcessState, RETAINED_OUTPUT_BYTES, Reply, Request, Spawn,
-    WindowSize,
+    Artifacts, Command, ErrorCode, Input, Process, ProcessKind, ProcessState, RETAINED_OUTPUT_BYTES, Reply,
+    Request, Spawn, WindowSize,
 };
+use stint_wire::watch::Watch;
 
 use super::capture::Capture;
 use super::input::Stdin;
@@ -18,6 +19,7 @@ use super::output::Output;
 use super::reader::Reader;
 use super::sweep::Sweep;
 use super::{display, unix_milliseconds};
+use crate::artifacts::{Listing, Tracker};
 use crate::failure::{Context, Outcome, failure};
 use crate::poller::{Event, Key, Poller, Read, Source, Watched, read_some};
 
@@ -48,6 +50,10 @@ pub struct Record {
     pub output: Output,
     pub supervisor: Option<Pid>,
     pub oom_kills_before: u32,
+    pub watch: Option<Box<Watch>>,
+    pub artifacts: Option<Tracker>,
+    /// Its caller wants nothing before the end.
+    is_buffered: bool,
     phase: Phase,
     stdin: Stdin,
     captures: [Capture; 2],
@@ -92,6 +98,7 @@ impl Record {
             stdout_truncated: false,
             stderr_truncated: false,
             oom_kills: 0,
+            artifacts: Artifacts::default(),
         };
         Self {
             key,
@@ -100,6 +107,9 @@ impl Record {
             output: Output::new(RETAINED_OUTPUT_BYTES),
             supervisor: Some(supervisor),
             oom_kills_before: 0,
+            watch: if let Command::Watch(watch) = &spawn.command { Some(watch.clone()) } else { None },
+            artifacts: None,
+            is_buffered: spawn.output_limit.is_some(),
             phase: Phase::Starting(report),
             stdin,
             captures: [(Stream::Stdout, streams.stdout), (Stream::Stderr, streams.stderr)]
@@ -135,6 +145,20 @@ impl Record {
         !self.readers.is_empty()
     }
 
+    /// Whether a follower would hear of an artifact that was found now.
+    pub fn awaits_artifacts(&self) -> bool {
+        self.artifacts.is_some() && !self.is_buffered && self.is_live() && self.has_readers()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.output.memory_bytes() + self.artifacts.as_ref().map_or(0, Tracker::memory_bytes)
+    }
+
+    pub fn release(&mut self) {
+        self.output.release();
+        self.artifacts.iter_mut().for_each(Tracker::release);
+    }
+
     pub fn is_being_swept(&self) -> bool {
         self.sweep.is_some()
     }
@@ -147,6 +171,12 @@ impl Record {
             first_offset: self.output.start(),
             stdout_truncated: self.captures[0].truncated,
             stderr_truncated: self.captures[1].truncated,
+            artifacts: self
+                .artifacts
+                .as_ref()
+                .filter(|_| !self.is_live())
+                .map(Tracker::describe)
+                .unwrap_or_default(),
             ..self.facts.clone()
         }
     }
@@ -256,7 +286,7 @@ impl Record {
     }
 
     /// Moves whatever can move, and then waits for the events that would let more.
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
         if !self.has_started() {
             return self.readers.iter_mut().for_each(|reader| reader.connection.unwatch());
         }
@@ -264,8 +294,9 @@ impl Record {
         let live = self.is_live();
         let mut departed = None;
         let mut readers = std::mem::take(&mut self.readers);
+        let artifacts = self.artifacts.as_ref().filter(|_| !self.is_buffered);
         readers.retain_mut(|reader| {
-            let stays = reader.feed(&self.output, !live, &|| self.describe());
+            let stays = reader.feed(&self.output, artifacts, !live, &|| self.describe());
             if stays {
                 reader.connection.watch(
                     Source::Reader,
@@ -347,6 +378,9 @@ impl Record {
         let output = &mut self.output;
         let inherited =
             self.captures.iter_mut().filter_map(|capture| capture.finish(output, hold, pty)).collect();
+        if let Some(artifacts) = &mut self.artifacts {
+            artifacts.finish(&Listing::take(), self.output.end());
+        }
         (self.facts.state, self.facts.exit_code) = match status.filter(|_| !self.timed_out) {
             None => (ProcessState::TimedOut, None),
             Some(status) => match status.terminating_signal() {

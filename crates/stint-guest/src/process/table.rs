@@ -8,12 +8,16 @@ use std::time::Instant;
 use rustix::event::epoll::EventFlags;
 use rustix::process::{Pid, Rlimit, WaitStatus};
 use stint_wire::frame::CHUNK_BYTES;
-use stint_wire::guest::{ErrorCode, MAX_PROCESSES, MAX_TERMINALS, Process, ProcessKind, Spawn};
+use stint_wire::guest::{
+    Artifacts, Command, ErrorCode, MAX_PROCESSES, MAX_TERMINALS, Process, ProcessKind, Spawn,
+};
+use stint_wire::watch::MAX_WATCHES;
 
 use super::launch::launch;
 use super::reader::{Interest, Reader};
 use super::record::Record;
 use super::unix_milliseconds;
+use crate::artifacts::{self, Listing, SHORTEST_LOOK_GAP, Tracker};
 use crate::connection::Connection;
 use crate::failure::{Outcome, failure};
 use crate::poller::{Event, Key, Poller, Read, Source, Watched, read_some};
@@ -33,6 +37,8 @@ pub struct Table {
     last_key: Key,
     /// Every process started after this time is still known.
     remembers_since: i64,
+    /// When to look for artifacts. It counts only while somebody follows a command.
+    look_at: Option<Instant>,
 }
 
 impl Table {
@@ -46,6 +52,7 @@ impl Table {
             discards,
             last_key: 0,
             remembers_since: unix_milliseconds(),
+            look_at: None,
         }
     }
 
@@ -63,7 +70,15 @@ impl Table {
     }
 
     pub fn list(&self) -> Vec<Process> {
-        self.records.values().filter(|record| record.has_started()).map(|record| record.describe()).collect()
+        let commands = self.records.values().filter(|record| record.has_started() && record.watch.is_none());
+        commands.map(|record| Process { artifacts: Artifacts::default(), ..record.describe() }).collect()
+    }
+
+    pub fn watches(&self) -> Vec<(Process, String)> {
+        let started = self.live().filter(|record| record.has_started());
+        started
+            .filter_map(|record| record.watch.as_ref().map(|watch| (record.describe(), watch.path.clone())))
+            .collect()
     }
 
     pub fn find(&mut self, id: &str) -> Outcome<&mut Record> {
@@ -77,10 +92,23 @@ impl Table {
 
     /// Returns the process's key, and whether its id was already known.
     pub fn spawn(&mut self, spawn: Spawn, body: Vec<u8>) -> Outcome<(Key, bool)> {
+        let mut replaced = None;
         if let Some(known) = self.records.values().find(|record| record.facts.id == spawn.id) {
-            return Ok((known.key(), true));
+            match &spawn.command {
+                Command::Watch(_) if !known.is_live() => replaced = Some(known.key()),
+                Command::Watch(watch) if known.watch.as_ref() != Some(watch) => {
+                    let message =
+                        "A watch with this id and other settings is running. Stop it, or choose another id.";
+                    return Err(failure(ErrorCode::AlreadyExists, message));
+                }
+                _ => return Ok((known.key(), true)),
+            }
         }
         self.admit(&spawn)?;
+        if let Some(key) = replaced {
+            self.records.remove(&key);
+        }
+        let artifacts = spawn.artifacts.then(|| Tracker::begin(Listing::take()));
         let oom_kills_before = self.oom_kills();
         let launched = launch(&spawn, &self.poller, self.open_files, || {
             let large = self.records.values_mut().filter(|record| record.output.memory_bytes() > CHUNK_BYTES);
@@ -88,7 +116,7 @@ impl Table {
         })?;
         self.last_key += 1;
         let mut record = Record::new(self.last_key, &spawn, body, launched, &self.poller);
-        record.oom_kills_before = oom_kills_before;
+        (record.oom_kills_before, record.artifacts) = (oom_kills_before, artifacts);
         self.records.insert(self.last_key, Box::new(record));
         Ok((self.last_key, false))
     }
@@ -98,6 +126,12 @@ impl Table {
             let message =
                 "The sandbox no longer knows whether this command ran. Check, then send it as a new one.";
             return Err(failure(ErrorCode::OperationOutcomeUnknown, message));
+        }
+        if matches!(spawn.command, Command::Watch(_))
+            && self.live().filter(|record| record.watch.is_some()).count() >= MAX_WATCHES
+        {
+            let message = format!("The sandbox already has {MAX_WATCHES} watches. Stop one first.");
+            return Err(failure(ErrorCode::WatchLimit, message));
         }
         let is_terminal = |kind| kind == ProcessKind::Terminal;
         let (limit, things) = if self.live().count() >= MAX_PROCESSES {
@@ -116,8 +150,12 @@ impl Table {
     }
 
     pub fn attach(&mut self, key: Key, connection: Connection, interest: Interest) {
+        let was_looking = self.next_look().is_some();
         if let Some(record) = self.records.get_mut(&key) {
             record.attach(Reader::new(connection, interest));
+            if record.awaits_artifacts() && !was_looking {
+                self.look_at = Some(Instant::now() + SHORTEST_LOOK_GAP);
+            }
         }
     }
 
@@ -190,23 +228,44 @@ impl Table {
                 continue;
             }
             *places -= 1;
-            if bytes + record.output.memory_bytes() > MAX_ENDED_OUTPUT_BYTES {
-                record.output.release();
+            if bytes + record.memory_bytes() > MAX_ENDED_OUTPUT_BYTES {
+                record.release();
             }
-            bytes += record.output.memory_bytes();
+            bytes += record.memory_bytes();
         }
         for key in forgotten {
             self.records.remove(&key);
         }
     }
 
+    fn next_look(&self) -> Option<Instant> {
+        self.look_at.filter(|_| self.live().any(Record::awaits_artifacts))
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
-        self.records.values().filter_map(|record| record.deadline()).min()
+        self.records.values().filter_map(|record| record.deadline()).chain(self.next_look()).min()
     }
 
     pub fn tick(&mut self, now: Instant) {
         let due = self.records.values_mut().filter(|record| record.deadline().is_some_and(|at| at <= now));
         due.for_each(|record| record.tick(now));
+        if self.look_at.take_if(|at| *at <= now).is_some() {
+            self.look_for_artifacts();
+        }
+    }
+
+    fn look_for_artifacts(&mut self) {
+        let mut followed: Vec<_> =
+            self.records.values_mut().filter(|record| record.awaits_artifacts()).collect();
+        if followed.is_empty() {
+            return;
+        }
+        let commands = followed.iter_mut().filter_map(|record| {
+            let offset = record.output.end();
+            record.artifacts.as_mut().map(|tracker| (tracker, offset))
+        });
+        self.look_at = Some(artifacts::look(commands.collect()));
+        followed.into_iter().for_each(|record| record.advance());
     }
 
     /// A restored sandbox is in a new cgroup, which counts from zero.

@@ -143,6 +143,7 @@ pub fn shell(script: &str) -> Spawn {
         base64_output: false,
         attach: true,
         output_limit: None,
+        artifacts: false,
     }
 }
 
