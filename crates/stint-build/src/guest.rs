@@ -62,6 +62,7 @@ pub fn spawn(command: Command, user: User, cwd: Option<String>, env: BTreeMap<St
         base64_output: false,
         attach: true,
         output_limit: None,
+        artifacts: false,
     }
 }
 
