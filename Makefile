@@ -44,6 +44,7 @@ lint:
 	.venv/bin/mypy
 	npm run --silent lint
 	npm run --silent typecheck
+	npm run --silent check-dist --workspace console
 	shellcheck .ci/run scripts/* tests/cgroup_v2/*.sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
