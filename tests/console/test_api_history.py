@@ -114,6 +114,15 @@ def test_the_overview_agrees_with_the_ledger(seeded, person):
     assert_balanced(seeded)
 
 
+def test_a_key_is_pointed_out_once_it_nears_its_limit(person):
+    account = person.account()
+    key = max(person.get(f"{account}/keys").ok()["data"], key=lambda it: it["spentMicros"])
+    for share, expected in [(0.75, []), (0.85, [("near_limit", key["name"])])]:
+        person.put(f"{account}/keys/{key['id']}/limit", {"dailyLimitMicros": int(key["spentMicros"] / share)}).ok()
+        warnings = person.get(f"{account}/overview").ok()["warnings"]
+        assert [(it["kind"], it["key"]["name"]) for it in warnings] == expected
+
+
 def test_the_usage_file_has_every_line_once(seeded, person):
     since = time.strftime("%Y-%m-%d", time.gmtime(time.time() - 5 * 86_400))
     lines = list(csv.DictReader(io.StringIO(person.get(f"{person.account()}/usage.csv", since=since).body.decode())))

@@ -10,6 +10,7 @@ import pytest
 from support.checks import eventually, refused
 from support.console import Person
 from support.money import halted
+from support.receivers import receiving
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +66,28 @@ def test_a_key_that_loops_is_pointed_out(make_server):
             assert warnings(person, person.account()) == []
             runtime.sandboxes.create().delete()
     assert warnings(person, person.account()) == [("looping", made["name"])]
+
+
+def test_a_person_manages_any_keys_webhooks_which_go_on_while_it_is_blocked(make_server):
+    server = make_server(network_reachable="127.0.0.1")
+    person = Person.sign_in(server)
+    account = person.account()
+    key, made = make_key(person, account)
+    http = server.http(made["secret"])
+    with receiving() as receiver:
+        hook = http.post("/v1/webhooks", {"url": receiver.url, "events": ["sandbox.paused"]}).ok()["id"]
+        assert [(it["id"], it["key"]["id"]) for it in person.get(f"{account}/webhooks").ok()["data"]] == [
+            (hook, made["id"])
+        ]
+        http.post("/v1/sandboxes").ok()
+        person.post(f"{key}/block").ok()
+        assert json.loads(receiver.wait(1)[0].body)["data"]["sandbox"]["stopReason"] == "key_blocked"
+        [delivery] = person.get(f"{account}/v1/webhooks/{hook}/deliveries").ok()["data"]
+        assert person.post(f"{account}/v1/webhook-deliveries/{delivery['id']}:retry").ok()["id"] == delivery["id"]
+
+    person.post(f"{key}/revoke", {"deleteSandboxes": True}).ok()
+    person.post(f"{account}/v1/webhooks/{hook}:delete").ok()
+    assert person.get(f"{account}/webhooks").ok()["data"] == []
 
 
 def test_a_drafts_worst_day_is_what_the_saved_key_has(server, person, account):
