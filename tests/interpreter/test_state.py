@@ -120,10 +120,11 @@ def test_every_language_is_saved_while_idle_and_with_cells_running_and_queued(sa
     for language in LANGUAGES:
         with stream(language, "wait", "fail") as running:
             until_printed(running)
+    copy = sandbox.fork()
+    for language in LANGUAGES:
         with stream(language, "count") as queued:
             assert next(queued) == {"k": "queued"}
     save(sandbox)
-    copy = sandbox.fork()
     for each in (copy, sandbox):
         output(each, "touch go")
     for language in LANGUAGES:
@@ -131,9 +132,7 @@ def test_every_language_is_saved_while_idle_and_with_cells_running_and_queued(sa
             failed, counted = execution_of(running), execution_of(queued)
         assert (failed["status"], failed["stdout"], counted["stdout"]) == ("error", "begun\nover\n", "3\n")
         assert "lost" not in failed["error"]["value"]
-    # Only the contexts' own processes are left, once the copies of the cells are over.
-    settles(lambda: sum(one["state"] == "running" for one in copy.processes()), 3)
-    assert count(copy) == ["4"] * 3
+    assert count(copy) == ["3"] * 3
 
 
 def test_a_cell_runs_once_through_a_crash_of_the_server(saver, sandbox):

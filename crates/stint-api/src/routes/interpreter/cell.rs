@@ -18,7 +18,7 @@ use crate::http::error::Result;
 use crate::http::idempotency::Attempt;
 
 /// A context that was just started can be lost again to a cell that got in first.
-const MOST_STARTS: u32 = 8;
+const MOST_TRIES: u32 = 8;
 
 /// Ends after an error, or after [`CellEvent::Execution`].
 pub type Events = BoxStream<'static, Result<CellEvent>>;
@@ -37,8 +37,9 @@ pub struct Cell {
     order: Order,
     output: Output,
     transcript: Transcript,
-    /// How often its context had to be started.
-    starts: u32,
+    /// How often it was launched, and did not run.
+    tries: u32,
+    context_started: bool,
     /// The guest knew it from an earlier request.
     pub replayed: bool,
     /// While it is queued, when to give up.
@@ -57,7 +58,8 @@ impl Cell {
             order,
             output,
             transcript,
-            starts: 0,
+            tries: 0,
+            context_started: false,
             replayed,
             wait_ends,
             waited_in_vain,
@@ -96,13 +98,17 @@ impl Cell {
                 self.spill(false).await;
             }
             Some(Event::Gap(bytes)) => self.transcript.splitter.skip(bytes),
-            Some(Event::End) if Exit::of(&self.output.process) == Exit::Absent => {
-                self.start_context().await?
-            }
-            Some(Event::End) => {
-                self.is_over = true;
-                self.finish(&mut events).await?;
-            }
+            Some(Event::End) => match Exit::of(&self.output.process) {
+                Exit::Absent => {
+                    self.start_context().await?;
+                    self.try_again().await?;
+                }
+                Exit::CellUnreachable => self.try_again().await?,
+                _ => {
+                    self.is_over = true;
+                    self.finish(&mut events).await?;
+                }
+            },
         }
         Ok(events)
     }
@@ -113,16 +119,21 @@ impl Cell {
     }
 
     async fn start_context(&mut self) -> Result<()> {
-        let Order { context, language, attempt, .. } = &self.order;
-        if self.starts == MOST_STARTS {
-            return Err(broken("keeps losing the context before the cell begins", b""));
-        }
+        let Order { context, language, .. } = &self.order;
         let definition = self.supervisor.definition(context).await?;
         definition.language.confirmed(Some(*language), context)?;
-        self.supervisor.revive(context, &definition).await?;
-        self.starts += 1;
-        self.transcript = Transcript::new(context, &attempt.id);
-        (self.output, self.replayed) = launch(&self.supervisor, &self.order, self.starts).await?;
+        self.context_started = true;
+        self.supervisor.revive(context, &definition).await
+    }
+
+    async fn try_again(&mut self) -> Result<()> {
+        self.tries += 1;
+        if self.tries == MOST_TRIES {
+            return Err(broken("keeps failing to hand the cell to its context", b""));
+        }
+        self.transcript = Transcript::new(&self.order.context, &self.order.attempt.id);
+        self.wait_ends = None;
+        (self.output, self.replayed) = launch(&self.supervisor, &self.order, self.tries).await?;
         Ok(())
     }
 
@@ -144,7 +155,7 @@ impl Cell {
             results: std::mem::take(&mut transcript.results),
             error: error.clone(),
             duration_ms: millis(ended_at.since(Timestamp(process.started_at))),
-            context_started: self.starts > 0,
+            context_started: self.context_started,
             lost_bytes: transcript.splitter.lost_bytes,
             replayed: self.replayed,
         };
@@ -238,12 +249,12 @@ impl Drop for Cell {
 }
 
 /// Each try has an id that follows from the request's, so a retry walks the same tries and runs nothing twice.
-async fn launch(supervisor: &Supervisor, order: &Order, starts: u32) -> Result<(Output, bool)> {
+async fn launch(supervisor: &Supervisor, order: &Order, tries: u32) -> Result<(Output, bool)> {
     let Attempt { id, first_at } = &order.attempt;
     let seconds = order.timeout.unwrap_or_default().as_secs_f64().to_string();
     let arguments = [supervisor.directory(&order.context), id.clone(), seconds];
     let mut program = programs::script(programs::CELL, supervisor.user, arguments)
-        .id(format!("{id}-{starts}"))
+        .id(format!("{id}-{tries}"))
         .input(order.code.as_bytes());
     program.spawn.first_attempt_at = first_at.map(|at| at.0);
     supervisor.guest.launch(program).await

@@ -21,7 +21,7 @@ use crate::http::idempotency::Attempt;
 use crate::routes::page::Page;
 
 pub async fn list(cx: Context) -> Answer<Json<Page<InterpreterContext>>> {
-    Ok(Json(Page::new(Supervisor::new(cx.guest().await?).list().await?, None)))
+    Ok(Json(Page::new(Supervisor::new(cx.guest().await?).list("*").await?, None)))
 }
 
 #[derive(Deserialize, ToSchema)]

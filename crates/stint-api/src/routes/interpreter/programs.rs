@@ -11,7 +11,7 @@
 //! | `requests` | `run ID PID COUNT` | The code, stdout and stderr are descriptors 5, 6 and 7 of `PID` |
 //! | | `stop ID` | Comes with SIGINT and then SIGURG to the context's process group |
 //! | `replies` | `began ID` | The cell can be interrupted from now on |
-//! | | `passed ID`, `failed ID` | It is over |
+//! | | `passed ID`, `failed ID` | It is over. Without `began`, it did not run |
 //! | | `ended STATUS` | From the keeper: the runner has exited |
 //!
 //! All else goes to the server as [records](super::records) among the cell's stdout, or as an exit code.
@@ -42,6 +42,8 @@ pub enum Exit {
     CellLost,
     /// It went on after the interrupt, so its context was killed.
     CellOverran,
+    /// It did not run. CRIU restores a pipe as root's, so the runner cannot open those of a cell that was waiting.
+    CellUnreachable,
     /// There is no such context. For a cell: none that runs, and so the cell did not.
     Absent,
     Exists,
@@ -62,6 +64,7 @@ impl Exit {
             Some(12) => Self::CellTimedOut,
             Some(13) => Self::CellLost,
             Some(14) => Self::CellOverran,
+            Some(15) => Self::CellUnreachable,
             Some(20) => Self::Absent,
             Some(21) => Self::Exists,
             Some(22) => Self::AlreadyRunning,

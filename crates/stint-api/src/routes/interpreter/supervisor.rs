@@ -160,8 +160,9 @@ impl Supervisor {
         Ok(keeper)
     }
 
-    pub async fn list(&self) -> Result<Vec<InterpreterContext>> {
-        let ran = self.run_manager(["list".to_owned()]).await?;
+    /// `pattern` is an id, or `*`.
+    pub async fn list(&self, pattern: &str) -> Result<Vec<InterpreterContext>> {
+        let ran = self.run_manager(["list", pattern].map(String::from)).await?;
         match Exit::of(&ran.process) {
             Exit::Absent => Ok(Vec::new()),
             Exit::Done => {
@@ -174,7 +175,7 @@ impl Supervisor {
     }
 
     pub async fn find(&self, id: &str) -> Result<InterpreterContext> {
-        self.list().await?.into_iter().find(|context| context.id == id).ok_or_else(|| not_found(id))
+        self.list(id).await?.pop().ok_or_else(|| not_found(id))
     }
 
     /// `interrupt`, `stop` or `delete`. Ends as done, absent or not busy.

@@ -13,7 +13,11 @@ const INLINE_CELL_BYTES = 4 << 20;
 const SMALL_VALUE_BYTES = 1 << 10;
 const ERROR_CHARS = 64 << 10;
 
-const descriptors = { stdout: 1, stderr: 2 };
+const LENT = { stdout: 6, stderr: 7 };
+const own = { stdout: openSync("/proc/self/fd/1", "a"), stderr: openSync("/proc/self/fd/2", "a") };
+const standard = { stdout: 1, stderr: 2 };
+/** Where the streams write. */
+const descriptors = { ...own };
 const STREAMS = /** @type {const} */ (["stdout", "stderr"]);
 
 /**
@@ -37,25 +41,21 @@ function write(name, chunk, ...options) {
 // Node's own streams would keep hold of the first pipes, write late, and stall after a write that was broken off.
 for (const name of STREAMS) {
   const stream = new Writable();
-  Object.assign(stream, { fd: descriptors[name], write: write.bind(null, name), end: () => stream });
+  Object.assign(stream, { fd: standard[name], write: write.bind(null, name), end: () => stream });
   Object.defineProperty(process, name, { value: stream, configurable: true, enumerable: true });
 }
 
 /**
- * Points descriptors 1 and 2 at those of another process, for children and native code too.
- * @param {string} directory
- * @param {number} stdout
- * @param {number} stderr
+ * Points descriptors 1 and 2 at those of a cell's process, for children and native code too.
+ * @param {string} [pid] Without one, they lead nowhere, and the streams write to the context's own output.
  */
-function lendStreams(directory, stdout, stderr) {
+function lendStreams(pid) {
   for (const name of STREAMS) {
     // Node has no dup2, but a new descriptor is the lowest that is free.
-    try {
-      closeSync(descriptors[name]);
-      descriptors[name] = openSync(`${directory}/${{ stdout, stderr }[name]}`, constants.O_WRONLY);
-    } catch {
-      descriptors[name] = openSync("/dev/null", constants.O_WRONLY);
-    }
+    if (standard[name] >= 0) closeSync(standard[name]);
+    standard[name] = -1;
+    standard[name] = openSync(pid ? `/proc/${pid}/fd/${LENT[name]}` : "/dev/null", constants.O_WRONLY);
+    descriptors[name] = pid ? standard[name] : own[name];
   }
 }
 
@@ -71,6 +71,7 @@ function shorten(text) {
 }
 
 class Cell {
+  hasBegun = false;
   #inlineBytes = 0;
   #files = 0;
 

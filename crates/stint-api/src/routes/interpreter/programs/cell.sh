@@ -38,7 +38,6 @@ exec 3<>requests 5<>replies 4<replies
 exec 5<&0 6>&1 7>&2
 read -r count <count
 count=$((count + 1))
-echo "$count" >count
 
 trap interrupt INT
 trap 'timed_out=1; interrupt' ALRM
@@ -55,6 +54,7 @@ while [ -z "$outcome" ]; do
         case "$word $subject" in
         "began $id")
             began=1
+            echo "$count" >count
             [ -z "$interrupted" ] || interrupt
             ;;
         "passed $id" | "failed $id") outcome=$word ;;
@@ -76,5 +76,6 @@ lost:*) exit 20 ;;
 *:1:*:*) exit 12 ;;
 passed:*) exit 0 ;;
 failed::1:*) exit 11 ;;
+failed:::) exit 15 ;;
 *) exit 10 ;;
 esac

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Lists, interrupts, stops and deletes contexts. programs.rs explains the exit codes.
 #
-# Arguments: CONTEXTS_DIRECTORY list, or CONTEXTS_DIRECTORY interrupt|stop|delete CONTEXT RESULTS_DIRECTORY.
+# Arguments: CONTEXTS_DIRECTORY list PATTERN, or CONTEXTS_DIRECTORY interrupt|stop|delete CONTEXT RESULTS_DIRECTORY.
 
 contexts=$1 action=$2
 [ -d "$contexts" ] || exit 20
@@ -9,7 +9,7 @@ exec 9>"$contexts.lock"
 flock 9 || exit
 
 if [ "$action" = list ]; then
-    for directory in "$contexts"/*; do
+    for directory in "$contexts"/$3; do
         [ -s "$directory/about" ] || continue
         cd "$directory" || exit
         state=stopped

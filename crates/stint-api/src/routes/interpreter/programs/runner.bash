@@ -13,7 +13,7 @@ if [[ $- != *i* ]]; then
     exec "$BASH" --norc --noediting +m +H +o history -i
 fi
 
-_stint_id='' _stint_streams='' _stint_count='' _stint_exit='' _stint_mark=$'\x1e'
+_stint_id='' _stint_streams='' _stint_records='' _stint_count='' _stint_exit='' _stint_mark=$'\x1e'
 PS1='' PS2=''
 unset HISTFILE MAILCHECK
 
@@ -29,10 +29,10 @@ _stint_report() {
         builtin printf '%s data %s\n' "$_stint_mark$_stint_id" "$piece"
     done
     builtin printf '%s close\n' "$_stint_mark$_stint_id"
-} >"$_stint_streams/6"
+} >&"$_stint_records"
 
 _stint_begin() {
-    _stint_report start <<<"$_stint_count" && _stint_reply began
+    exec {_stint_records}>"$_stint_streams/6" && _stint_report start <<<"$_stint_count" && _stint_reply began
 }
 
 _stint_prompt() {
@@ -44,12 +44,13 @@ _stint_prompt() {
         _stint_report error <<<'{"name":"ExitStatus","value":"'"$status"'","traceback":"Exit status '"$status"'\n"}'
         _stint_reply failed
     fi
-    _stint_id='' _stint_exit=''
+    [[ -z $_stint_records ]] || exec {_stint_records}>&-
+    _stint_id='' _stint_exit='' _stint_records=''
     until [[ ${word-} == run ]]; do
         IFS=' ' TMOUT='' builtin read -r word id pid count <"$_stint_directory/requests" || builtin exit
     done
     _stint_id=$id _stint_streams=/proc/$pid/fd _stint_count=$count
-    builtin echo '_stint_begin; builtin source "$_stint_streams/5" </dev/null >"$_stint_streams/6" 2>"$_stint_streams/7"' >&0
+    builtin echo '_stint_begin && builtin source "$_stint_streams/5" </dev/null >"$_stint_streams/6" 2>"$_stint_streams/7"' >&0
 }
 
 # Ends the cell, not the context.

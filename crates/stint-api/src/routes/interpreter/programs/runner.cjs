@@ -55,11 +55,11 @@ module.exports = function serve(importModule) {
   function finish(cell, error) {
     if (cell !== current) return;
     try {
-      if (error) cell.fail(error);
+      if (error && cell.hasBegun) cell.fail(error);
     } catch {
       // The cell's process was killed.
     }
-    lendStreams(`/proc/${process.ppid}/fd`, 1, 2);
+    lendStreams();
     reply(error ? "failed" : "passed", cell.id);
     current = undefined;
   }
@@ -72,9 +72,10 @@ module.exports = function serve(importModule) {
   async function run(id, pid, count) {
     const cell = (current = new Cell(id, results));
     try {
-      lendStreams(`/proc/${pid}/fd`, 6, 7);
+      lendStreams(pid);
       const code = readFileSync(`/proc/${pid}/fd/5`, "utf8");
       cell.report("start", Number(count));
+      cell.hasBegun = true;
       reply("began", id);
       const value = await evaluate(rewriteImports(code), `cell-${count}`);
       // What the cell set off without waiting gets one turn to print or fail.

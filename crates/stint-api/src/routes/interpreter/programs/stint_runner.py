@@ -50,7 +50,7 @@ class Runner:
                 word, *fields = request.split()
                 if word == "run":
                     passed = False
-                    # The cell's process may have been killed.
+                    # Its process may have been killed, or its streams may be closed to this user.
                     with suppress(OSError), Cell(fields[0], fields[1], self.results) as self.cell:
                         passed = self.run(self.cell, int(fields[2]))
                     self.cell = None
