@@ -39,14 +39,19 @@ def test_a_model_opens_a_page_and_clicks_types_and_scrolls(model):
     assert model.call("open_url", url=PAGE_ORIGIN).images
     left, top = eventually(pad, "the page on the screen", 90)
 
+    def clicked():
+        model.call("click", x=left + 10, y=top + 20, button="right")
+        return seen("mousedown")
+
+    # Chromium drops input for a moment after it has drawn a page.
+    press = eventually(clicked, "a click to arrive", 90)[0]
+    assert (press["button"], press["at"]) == (2, [left + 10, top + 20])
+
     assert model.call("click", x=left + 300, y=top - 160).images
     model.call("type_text", text="wrong", keys="ctrl+a BackSpace")
     assert model.call("type_text", text="Grüße", keys="Tab Return").images
     assert eventually(lambda: seen("sent"), "the form")[0]["text"] == "Grüße"
 
-    model.call("click", x=left + 10, y=top + 20, button="right")
-    [press] = eventually(lambda: seen("mousedown"), "the click")
-    assert (press["button"], press["at"]) == (2, [left + 10, top + 20])
     model.call("click", x=left + 50, y=top + 50, double=True)
     eventually(lambda: seen("dblclick"), "the double click")
     assert model.call("scroll", x=left + 50, y=top + 50, down=-1).images
