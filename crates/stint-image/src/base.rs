@@ -84,10 +84,10 @@ pub const DESKTOP: Recipe = Recipe {
     suffix: "-desktop",
     title: "Building the desktop image. This happens once, and takes a few minutes.",
     more_options: &[
-        // `dbus-x11` keeps systemd out.
+        // `dbus-x11` keeps systemd out. The terminal is `st`, because xterm and VTE get no pty on gVisor.
         "--include=chromium,dbus-x11,fonts-dejavu-core,fonts-liberation2,fonts-noto-color-emoji,\
-         fonts-wqy-microhei,jwm,nodejs,python3-aiohttp,python3-pil,python3-xlib,tigervnc-standalone-server,\
-         xdotool,xterm",
+         fonts-wqy-microhei,jwm,nodejs,python3-aiohttp,python3-pil,python3-xlib,stterm,\
+         tigervnc-standalone-server,xdotool",
         r#"--customize-hook=cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download novnc"#,
         r#"--customize-hook=chroot "$1" sh -c "$STINT_FINISH""#,
     ],
@@ -157,9 +157,14 @@ fn bootstrap(recipe: &Recipe, root: &Path, progress: &mut Progress) -> Result<()
         .map_err(cannot_run)?;
     let mut log = VecDeque::new();
     let lines = child.stderr.take().into_iter().flat_map(|stderr| BufReader::new(stderr).split(b'\n'));
+    let mut step_begun = "";
     for line in lines.map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).into_owned();
-        if let Some((_, step)) = STEPS.iter().find(|(start, _)| line.starts_with(start)) {
+        // A recipe may have several hooks, which are one step.
+        if let Some((_, step)) =
+            STEPS.iter().find(|(start, step)| line.starts_with(start) && *step != step_begun)
+        {
+            step_begun = step;
             progress.begin(step);
         }
         if log.len() == LOG_LINES_KEPT {

@@ -40,7 +40,6 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = &files![
     "jwmrc",
-    "xterm",
     "stint_desktop/__init__.py",
     "stint_desktop/__main__.py",
     "stint_desktop/keyboard.py",

@@ -1,5 +1,8 @@
 """The desktop's session, which runs in the sandbox. The server has checked the form of every request."""
 
+# Less than the server waits for an answer.
+PATIENCE_SECONDS = 90
+
 
 class Invalid(Exception):
     """A request that does not fit this desktop."""

@@ -7,12 +7,13 @@ caught up. (xdotool does not wait, and loses such characters in a busy browser.)
 
 import ctypes
 import time
+from collections.abc import Iterator
 
 from Xlib import X
 from Xlib.display import Display
 from Xlib.ext.xtest import fake_input
 
-from . import Invalid, windows
+from . import PATIENCE_SECONDS, Failed, Invalid, windows
 
 # Names that X lacks, in any case.
 ALIASES = {
@@ -74,30 +75,45 @@ class Keyboard:
         self._play([[keysym_of_name(name) for name in chord] for chord in chords], 0)
 
     def _play(self, chords: list[list[int]], delay: float) -> None:
+        deadline, is_read = time.monotonic() + PATIENCE_SECONDS, False
+        used: set[int] = set()
+        for batch, missing in self._batches(chords):
+            bound = dict(zip(missing, self.spare, strict=False))
+            used.update(bound.values())
+            for keysym, keycode in bound.items():
+                self._bind(keycode, keysym)
+            if bound:
+                # Chromium would otherwise look the first key up in the old layout.
+                windows.catch_up(self.connection)
+            for chord in batch:
+                if time.monotonic() > deadline:
+                    raise Failed(f"only some of the keys were sent in {PATIENCE_SECONDS} s; send fewer at a time")
+                self._tap([(bound[keysym], False) if keysym in bound else self.keys[keysym] for keysym in chord])
+                # Also keeps a release from waiting in a buffer while its key repeats.
+                self.connection.sync()
+                time.sleep(delay)
+            if bound:
+                is_read = windows.catch_up(self.connection)
+        if is_read:
+            # The live view's keyboard needs spare keys too.
+            for keycode in used:
+                self._bind(keycode, X.NoSymbol)
+
+    def _batches(self, chords: list[list[int]]) -> Iterator[tuple[list[list[int]], set[int]]]:
+        """Runs of chords, each with the keysyms that it needs bound. The spare keys are enough for those."""
         batch: list[list[int]] = []
         missing: set[int] = set()
         for chord in chords:
             lacking = {keysym for keysym in chord if keysym not in self.keys}
             if len(missing | lacking) > len(self.spare):
-                self._play_batch(batch, missing, delay)
+                yield batch, missing
                 batch, missing = [], set()
             batch.append(chord)
             missing |= lacking
-        self._play_batch(batch, missing, delay)
+        yield batch, missing
 
-    def _play_batch(self, chords: list[list[int]], missing: set[int], delay: float) -> None:
-        bound = dict(zip(missing, self.spare, strict=False))
-        for keysym, keycode in bound.items():
-            self.connection.change_keyboard_mapping(keycode, [(keysym, keysym)])
-        for chord in chords:
-            self._tap([(bound[keysym], False) if keysym in bound else self.keys[keysym] for keysym in chord])
-            # Also keeps a release from waiting in a buffer while its key repeats.
-            self.connection.sync()
-            time.sleep(delay)
-        if bound and windows.catch_up(self.connection):
-            # The live view's keyboard needs spare keys too.
-            for keycode in bound.values():
-                self.connection.change_keyboard_mapping(keycode, [(X.NoSymbol, X.NoSymbol)])
+    def _bind(self, keycode: int, keysym: int) -> None:
+        self.connection.change_keyboard_mapping(keycode, [(keysym, keysym)])
 
     def _tap(self, keys: list[tuple[int, bool]]) -> None:
         shift = self.keys[keysym_of_name("Shift_L")][0]

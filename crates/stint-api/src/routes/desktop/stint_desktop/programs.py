@@ -12,16 +12,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from . import Failed, Invalid
+from . import PATIENCE_SECONDS, Failed, Invalid
 
 PR_SET_CHILD_SUBREAPER = 36
-# Less than the server waits for an answer.
-PATIENCE_SECONDS = 90
 GRACE_SECONDS = 5
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1
 # If the session is killed, these end too, and every window with them.
 ENDS_WITH_SESSION = ["setpriv", "--pdeathsig", "TERM"]
-XTERM_RESOURCES = Path("xterm").absolute()
 
 
 class Programs:
@@ -89,10 +86,9 @@ class Programs:
     def _spawn(
         self, argv: list[str], env: Mapping[str, str], *, logged: bool = True, keep: int | None = None
     ) -> subprocess.Popen[bytes]:
-        defaults = {"NO_AT_BRIDGE": "1", "XENVIRONMENT": str(XTERM_RESOURCES)}
         child = subprocess.Popen(
             argv,
-            env={**defaults, **os.environ, **env, "DISPLAY": self.display},
+            env={"NO_AT_BRIDGE": "1", **os.environ, **env, "DISPLAY": self.display},
             cwd="/workspace",
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr if logged else subprocess.DEVNULL,

@@ -1,8 +1,9 @@
-"""Screenshots, and the actions. Each has its own connection to the X server, so any thread may call."""
+"""Screenshots, and the actions. Each borrows a connection to the X server, so any thread may call."""
 
 import io
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from PIL import ImageGrab
@@ -18,15 +19,28 @@ class Screen:
     def __init__(self, display: str, width: int, height: int) -> None:
         self.display, self.width, self.height = display, width, height
         self.spare_keycodes: list[int] = []
+        # Making one takes longer than most actions.
+        self.idle_connections: deque[Display] = deque()
 
     @contextmanager
     def _connection(self) -> Iterator[Display]:
         try:
-            with closing(Display(self.display)) as x:
+            x = self._borrow()
+            try:
                 yield x
+            finally:
                 x.sync()
+                while x.pending_events():
+                    x.next_event()
+                self.idle_connections.append(x)
         except (ConnectionClosedError, DisplayError) as error:
             raise Failed("its X server has ended") from error
+
+    def _borrow(self) -> Display:
+        try:
+            return self.idle_connections.popleft()
+        except IndexError:
+            return Display(self.display)
 
     def prepare(self) -> None:
         with self._connection() as x:

@@ -71,6 +71,8 @@ def catch_up(x: Display) -> bool:
             select.select([x], [], [], GUESS_SECONDS)
     except XError:
         pass
+    finally:
+        x.screen().root.change_attributes(event_mask=X.NoEventMask)
     # The window has closed, and another may have got the rest.
     return False
 
