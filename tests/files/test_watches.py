@@ -232,8 +232,7 @@ def test_a_watch_and_its_cursor_outlast_the_disk_a_fork_and_the_server(saver, sa
     output(sandbox, f"mkdir -p {ROOT}/{{kept,deleted}}")
     watch = sandbox.files.watch(ROOT, recursive=True, id="lasting")
     # gVisor cannot save such a process, with or without a watch.
-    if boundary != "gvisor":
-        sandbox.spawn("sleep 600", cwd=f"{ROOT}/deleted")
+    holders = [] if boundary == "gvisor" else [sandbox.spawn("sleep 600", cwd=f"{ROOT}/deleted")]
     output(sandbox, "rmdir deleted", cwd=ROOT)
     assert until(watch, "remove deleted/") == ["remove deleted/"]
     cursor = watch.cursor
@@ -249,6 +248,9 @@ def test_a_watch_and_its_cursor_outlast_the_disk_a_fork_and_the_server(saver, sa
     woken = [event for event in until(watch, "create kept/woken") if not event.endswith("deleted/")]
     assert woken == ["create unread", "create kept/woken"]
 
+    for process in holders:
+        process.kill()
+        process.wait()
     copy = sandbox.fork()
     copied = copy.files.watch(ROOT, recursive=True, id="lasting")
     copied.cursor = watch.cursor
