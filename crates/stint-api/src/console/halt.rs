@@ -31,8 +31,8 @@ fn explain(reason: StopReason) -> (&'static str, Option<&'static str>) {
     match reason {
         StopReason::Idle => ("It was idle for as long as its settings allow.", None),
         StopReason::Requested => ("It was ended on request.", None),
-        StopReason::TimeLimit => ("It reached its time limit.", Some("Running it again starts a new one.")),
-        StopReason::LifetimeCap => ("It reached its own cost cap.", Some("Raise its maxTotalCostMicros.")),
+        StopReason::TimeLimit => ("It reached its time limit.", Some("A wake starts the time limit afresh.")),
+        StopReason::LifetimeCap => ("It reached its own cost cap.", Some("Raise its cost cap.")),
         StopReason::SpendingLimit => (
             "Its key reached its daily limit.",
             Some("Raise the limit, or wait for older charges to age out."),
