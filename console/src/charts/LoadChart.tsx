@@ -74,6 +74,8 @@ export function LoadChart({ label, color, readings, since, until, step, limit, f
           y: {
             ...y,
             max: limit,
+            // The same for every chart, so that their times line up.
+            afterFit: (axis) => (axis.width = 64),
             ticks: { ...yTicks, stepSize: limit / 4, callback: (value) => format(Number(value)) },
           },
         },

@@ -69,9 +69,8 @@ export function sentence(word: string): string {
   return word.charAt(0).toUpperCase() + word.slice(1).replace(/[_-]/g, " ");
 }
 
-/** The end of an id, since ids made at about one time may begin alike. */
 export function shortId(id: string): string {
-  return id.slice(-8);
+  return id.slice(0, 8);
 }
 
 /** The entries of a list that was typed with commas, spaces or new lines between them. */

@@ -42,7 +42,7 @@ export function SignIn() {
         </form>
       </Card>
       <div className="stack tight">
-        <p className="muted small">No password yet? On the host, this prints a link that signs you in once.</p>
+        <p className="muted small">No password yet? Get a one-time link on the host:</p>
         <Code text="sudo stint person link" />
         <p className="muted small">
           For a forgotten password, run <code>stint person reset NAME</code>.

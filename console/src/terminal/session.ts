@@ -4,7 +4,7 @@ import { FitAddon } from "@xterm/addon-fit";
 import { Terminal } from "@xterm/xterm";
 
 import type { ErrorObject } from "../api/client";
-import { strictDocument } from "./strictDocument";
+import { adaptStyles } from "./strictStyles";
 
 const FONT = '"JetBrains Mono", ui-monospace, monospace';
 const FONT_SIZE = 13;
@@ -47,8 +47,8 @@ export async function loadFont(): Promise<void> {
 
 /** Shows a shell in `screen`. Returns what hangs up and clears it. */
 export function connect(screen: HTMLElement, { address, onReady, onEnd, onLeave }: Options): () => void {
+  adaptStyles();
   const terminal = new Terminal({
-    documentOverride: strictDocument,
     fontFamily: FONT,
     fontSize: FONT_SIZE,
     lineHeight: 1.2,

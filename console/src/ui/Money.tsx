@@ -1,12 +1,16 @@
 import { type Micros, splitAmount } from "../lib/money";
 
-/** Never rounded: what follows the cents is only fainter. `aligned` keeps all six decimals, for a column. */
+/**
+ * Never rounded: what follows the cents is only fainter, unless it is all there is.
+ * `aligned` keeps all six decimals, for a column.
+ */
 export function Money({ micros, aligned }: { micros: Micros; aligned?: boolean }) {
   const [cents, rest] = splitAmount(micros);
+  const digits = aligned ? rest : rest.replace(/0+$/, "");
   return (
     <span className="money">
       {cents}
-      <span>{aligned ? rest : rest.replace(/0+$/, "")}</span>
+      {cents === "$0.00" && rest !== "0000" ? digits : <span>{digits}</span>}
     </span>
   );
 }

@@ -20,7 +20,7 @@ export interface TableProps<Row> {
 
 export function Table<Row>({ label, columns, rows, rowKey, empty }: TableProps<Row>) {
   if (rows.length === 0) return empty;
-  const width = `${60 / columns.filter(({ kind }) => kind === "fill").length}%`;
+  const width = `${(columns.length > 5 ? 42 : 56) / columns.filter(({ kind }) => kind === "fill").length}%`;
   return (
     <div className="table-frame">
       <table aria-label={label}>

@@ -52,7 +52,7 @@ export function AccountLimits() {
             <Use used={account.running} most={account.maxRunning} />
             <WholeField label="Most running" placeholder="The server's setting" {...bind("running")} />
           </Card>
-          <Card title="Kept" about="Running, paused, or stopped with a disk.">
+          <Card title="Kept" about="Sandboxes that have a disk, snapshots, volumes and images.">
             <Use used={account.kept} most={account.maxKept} />
             <WholeField label="Most kept" placeholder="The server's setting" {...bind("kept")} />
           </Card>

@@ -17,6 +17,7 @@ import { Money } from "../../ui/Money";
 import { Page } from "../../ui/Page";
 import { type Column, Table } from "../../ui/Table";
 import { Moment } from "../../ui/Time";
+import { onHost } from "../shared/snippets";
 
 interface Grant {
   at: string;
@@ -44,7 +45,7 @@ export function runwayOf(credit: Balance | null): string {
 }
 
 export function Credit() {
-  const { credit } = useAccount();
+  const { credit, name } = useAccount();
   const path = useRoutes()("/credit");
   const grants = useRead<List<Grant>>(path);
   return (
@@ -77,7 +78,7 @@ export function Credit() {
     >
       {credit ? (
         <Stats>
-          <Stat label="Balance" note={`${dollars(credit.availableMicros)} is not held`}>
+          <Stat label="Balance" note={`${dollars(credit.availableMicros)} is free of holds`}>
             <Money micros={credit.balanceMicros} />
           </Stat>
           <Stat label="Daily pace" note="The last day or the week's average, if higher">
@@ -89,7 +90,7 @@ export function Credit() {
         </Stats>
       ) : (
         <Card flush>
-          <Empty icon={Wallet} title="Credit is unlimited" code="sudo stint credit add 20">
+          <Empty icon={Wallet} title="Credit is unlimited" code={onHost("credit add 20", name)}>
             Add credit to make the account prepaid. Its sandboxes then halt when the balance runs out.
           </Empty>
         </Card>

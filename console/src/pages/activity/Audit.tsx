@@ -49,7 +49,7 @@ const readPage: ReadPage<PageOf<Entry>> = async (path, before, signal) => {
 
 /** The plain values of an entry's detail, in a line. The rest is a click away. */
 function summary({ detail }: Entry): string {
-  const shown = Object.entries(detail ?? {}).flatMap(([name, value]) => {
+  const shown = Object.entries<unknown>({ name: null, ...detail }).flatMap(([name, value]) => {
     const words = name.replace(/(.)Micros$/, "$1").replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`);
     if (typeof value === "number") return `${words} ${/micros$/i.test(name) ? dollars(value) : value}`;
     if (typeof value === "string") return ["name", "method", "route"].includes(name) ? value : `${words} ${value}`;
@@ -79,9 +79,9 @@ export function Audit() {
         return <span className="muted">{[key?.name, summary(entry)].filter(Boolean).join(" · ")}</span>;
       },
     },
-    { title: "By", cell: ({ actor }) => actor.name ?? "Stint" },
+    { title: "By", from: "tablet", cell: ({ actor }) => actor.name ?? "Stint" },
     { title: "Through", from: "desktop", cell: ({ via }) => <span className="muted">{VIA[via] ?? via}</span> },
-    { title: "Time", kind: "number", from: "tablet", cell: ({ at }) => <Moment at={at} /> },
+    { title: "Time", kind: "number", cell: ({ at }) => <Moment at={at} /> },
     {
       title: "Details",
       kind: "actions",

@@ -42,10 +42,14 @@ function Subject({ data: { sandbox, snapshot, volume }, owner }: Event) {
   const stored = snapshot ?? volume;
   if (!sandbox) return stored ? nameOf(stored) : (owner?.name ?? "The account");
   return (
-    <>
-      <SandboxLink sandbox={sandbox} />{" "}
-      <span className="muted small">{sandbox.stopReason && reasonOf(sandbox.stopReason)}</span>
-    </>
+    <div className="row single">
+      <span className="clip">
+        <SandboxLink sandbox={sandbox} />
+      </span>
+      <span className="muted small" data-from="tablet">
+        {sandbox.stopReason && reasonOf(sandbox.stopReason)}
+      </span>
+    </div>
   );
 }
 

@@ -1,6 +1,6 @@
 import { KeyRound, Plus } from "lucide-react";
 
-import { useKeys } from "../../api/account";
+import { useAccount, useKeys } from "../../api/account";
 import { STEADY } from "../../api/queries";
 import type { Key } from "../../api/types";
 import { bytes, count } from "../../lib/format";
@@ -15,6 +15,7 @@ import { Page } from "../../ui/Page";
 import { type Column, NONE, Table, byId } from "../../ui/Table";
 import { CREATED_COLUMN } from "../shared/columns";
 import { KeyLink } from "../shared/links";
+import { onHost } from "../shared/snippets";
 import { KeyBadge } from "./KeyActions";
 
 export function scopeOf(key: Key): string {
@@ -32,7 +33,7 @@ const COLUMNS: Column<Key>[] = [
         <span className="clip cell-title">
           <KeyLink of={key} />
         </span>
-        <span className="clip muted small">{scopeOf(key)}</span>
+        {(key.console || key.readOnly || key.accountWide) && <span className="clip muted small">{scopeOf(key)}</span>}
       </>
     ),
   },
@@ -53,6 +54,7 @@ const COLUMNS: Column<Key>[] = [
 ];
 
 export function Keys() {
+  const account = useAccount();
   const query = useKeys(STEADY);
   const [revoked, setRevoked] = useParameter("revoked");
   const keys = query.data?.data ?? [];
@@ -71,7 +73,7 @@ export function Keys() {
     >
       {query.data && keys.every((key) => key.console) && (
         <Card flush>
-          <Empty icon={KeyRound} title="No keys yet" code="sudo stint key create agent --daily-limit 5">
+          <Empty icon={KeyRound} title="No keys yet" code={onHost("key create agent --daily-limit 5", account.name)}>
             Give each agent a key of its own, with a daily limit. Make one here, or on the host.
           </Empty>
         </Card>

@@ -27,13 +27,11 @@ export function LimitsFields({ draft: { values, bind, set } }: { draft: Draft<Li
     ));
   return (
     <>
-      <Card title="Spending">
-        <MoneyField
-          label="Daily limit"
-          placeholder="No limit"
-          help="Charges in any 24 hours never pass it. Sandboxes halt before they would."
-          {...bind("dailyLimit")}
-        />
+      <Card title="Spending" about="Charges in any 24 hours never pass the limit. Sandboxes halt before they would.">
+        <div className="fields">
+          {" "}
+          <MoneyField label="Daily limit" placeholder="No limit" {...bind("dailyLimit")} />
+        </div>
       </Card>
       <Card title="Policy">
         <div className="row apart">
@@ -56,7 +54,7 @@ export function LimitsFields({ draft: { values, bind, set } }: { draft: Draft<Li
             <Section title="A process that never ends">
               <div className="fields">
                 {ceilings("max_timeout_seconds")}
-                <MoneyField label="Highest cost of a sandbox" placeholder="Any" {...bind("costCap")} />
+                <MoneyField label="Highest cost each" placeholder="Any" {...bind("costCap")} />
               </div>
               <LinesField
                 label="Budgets per label"

@@ -19,7 +19,7 @@ interface Exposure {
 function bound(name: string): string {
   const labels: Partial<Record<string, [string, string?]>> = {
     ...CEILINGS,
-    max_cost_usd: ["Highest cost of a sandbox"],
+    max_cost_usd: ["Highest cost each"],
   };
   const label = labels[name]?.[0];
   return label ? `“${label}”` : name;
@@ -36,7 +36,7 @@ export function WorstCase({ limits, readOnly, children }: { limits: Limits; read
   });
   return (
     <div className="sticky">
-      <Card title="Worst case per day" about="With the largest sandboxes that it may have, always busy">
+      <Card title="Worst case per day" about="With its largest sandboxes, always busy">
         <Loaded query={query}>
           {({ runaways, overall }) => (
             <>
@@ -44,7 +44,7 @@ export function WorstCase({ limits, readOnly, children }: { limits: Limits; read
                 <div className="stat-value">{overall ? <Money micros={overall.worstMicros} /> : "Unbounded"}</div>
                 <p className="muted small">
                   {overall
-                    ? `All together, held by ${overall.stoppedBy}`
+                    ? `All together, bounded by ${overall.stoppedBy}`
                     : "Only a daily limit or credit bounds the total"}
                 </p>
               </div>
@@ -56,7 +56,7 @@ export function WorstCase({ limits, readOnly, children }: { limits: Limits; read
                       <Money micros={worstMicros} />
                     </div>
                     <p className="muted small" title={priced}>
-                      {stoppedBy ? `Held by ${bound(stoppedBy)}` : "Nothing stops it"}
+                      {stoppedBy ? `Bounded by ${bound(stoppedBy)}` : "Nothing stops it"}
                     </p>
                   </li>
                 ))}

@@ -4,9 +4,8 @@ import { useRoutes } from "../../api/account";
 import { STEADY, useRead } from "../../api/queries";
 import type { Overview as Figures } from "../../api/types";
 import { SpendChart, SpendLegend, totalOf } from "../../charts/SpendChart";
-import { count, mebibytes } from "../../lib/format";
+import { count } from "../../lib/format";
 import { useChoice } from "../../lib/hooks";
-import { dollars } from "../../lib/money";
 import { Card, Stat, Stats } from "../../ui/Card";
 import { Loaded } from "../../ui/Loaded";
 import { Money } from "../../ui/Money";
@@ -14,6 +13,7 @@ import { Notice } from "../../ui/Notice";
 import { Page } from "../../ui/Page";
 import { Segments, optionsOf } from "../../ui/Select";
 import { runwayOf } from "../account/Credit";
+import { sizeOf } from "../shared/states";
 import { FirstSteps } from "./FirstSteps";
 import { TopKeys, TopLabels } from "./Rankings";
 import { RunningNow } from "./RunningNow";
@@ -67,22 +67,44 @@ function Headline({ figures: { now, days, totalMicros, idleSavedMicros, account 
   const { credit } = account;
   return (
     <Stats>
-      <Stat
-        label="Running now"
-        note={`${count(now.vcpu)} vCPU · ${mebibytes(now.memoryMiB)} · ${count(now.paused)} paused`}
-      >
+      <Stat label="Running now" note={now.running > 0 ? sizeOf(now) : `${count(now.paused)} paused`}>
         <Link to="/sandboxes?show=running">{count(now.running)}</Link>
       </Stat>
-      <Stat label="Spent today" note={`${dollars(now.hourlyMicros)} an hour now`}>
+      <Stat
+        label="Spent today"
+        note={
+          <>
+            <Money micros={now.hourlyMicros} /> an hour now
+          </>
+        }
+      >
         <Money micros={today ? totalOf(today) : 0} />
       </Stat>
-      <Stat label={`Spent in ${days.length} days`} note={`${dollars(BigInt(totalMicros) / BigInt(days.length))} a day`}>
+      <Stat
+        label={`Spent in ${days.length} days`}
+        note={
+          <>
+            <Money micros={BigInt(totalMicros) / BigInt(days.length)} /> a day
+          </>
+        }
+      >
         <Money micros={totalMicros} />
       </Stat>
-      <Stat label="Saved by idle pause" note="Against waiting awake">
+      <Stat label="Saved by idle pause" note="Had they kept running">
         <Money micros={idleSavedMicros} />
       </Stat>
-      <Stat label="Credit runway" note={credit ? `${dollars(credit.availableMicros)} left` : "Not prepaid"}>
+      <Stat
+        label="Credit runway"
+        note={
+          credit ? (
+            <>
+              <Money micros={credit.availableMicros} /> left
+            </>
+          ) : (
+            "Not prepaid"
+          )
+        }
+      >
         <Link to="/credit">{runwayOf(credit)}</Link>
       </Stat>
     </Stats>

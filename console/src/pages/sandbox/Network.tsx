@@ -35,7 +35,7 @@ const COLUMNS: Column<Destination>[] = [
     cell: ({ host, port }) => (
       <span title={host}>
         <code>{host}</code>
-        {port === null ? <span className="muted small"> look-up</span> : <code className="muted">:{port}</code>}
+        {port === null ? <span className="muted small"> · look-up</span> : <code className="muted">:{port}</code>}
       </span>
     ),
   },

@@ -58,8 +58,13 @@ export function SandboxPage({ id, tab: asked = "" }: { id: string; tab?: string 
         <Notice
           tone={!stopReason || ORDINARY.includes(stopReason) ? "neutral" : "warn"}
           title={<Prose text={halt.message} />}
+          actions={
+            <span className="muted small">
+              <Ago at={halt.at} />
+            </span>
+          }
         >
-          That was <Ago at={halt.at} />. {halt.remedy && <Prose text={halt.remedy} />}
+          {halt.remedy && <Prose text={halt.remedy} />}
         </Notice>
       )}
       <Tabs

@@ -45,18 +45,22 @@ export function settingsOf(lifecycle: Lifecycle) {
 export function LifecycleFields({ draft: { values, bind } }: { draft: Draft<Lifecycle> }) {
   return (
     <>
-      <Switch label="Pause or stop when idle" help="It then pays only for its disk." {...bind("haltsWhenIdle")} />
+      <Switch
+        label="Pause or stop when idle"
+        help="It then pays only for its disk. A pause keeps its processes, and a stop only its files."
+        {...bind("haltsWhenIdle")}
+      />
       {values.haltsWhenIdle && (
         <div className="fields under-switch">
           <SelectField<Sandbox["onIdle"]>
             label="When idle"
             options={[
-              ["pause", "Pause: keep its processes"],
-              ["stop", "Stop: keep only its files"],
+              ["pause", "Pause"],
+              ["stop", "Stop"],
             ]}
             {...bind("onIdle")}
           />
-          <WholeField label="Idle after" unit="s" placeholder="300, or the key's ceiling" {...bind("idleSeconds")} />
+          <WholeField label="Idle after" unit="s" placeholder="Default" {...bind("idleSeconds")} />
         </div>
       )}
       <Switch

@@ -10,3 +10,9 @@ export function environmentFor(secret: string): string {
 export function reach(sandboxId: string): string {
   return `sandbox = Runtime().sandboxes.get("${sandboxId}")`;
 }
+
+/** A command of the host's CLI, for this account. */
+export function onHost(command: string, account: string): string {
+  const quoted = `'${account.replaceAll("'", String.raw`'\''`)}'`;
+  return `sudo stint ${command}${account === "default" ? "" : ` --account=${quoted}`}`;
+}

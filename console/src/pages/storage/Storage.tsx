@@ -3,7 +3,7 @@ import { Camera, Database, Layers, Plus } from "lucide-react";
 import { useRoutes } from "../../api/account";
 import { send } from "../../api/client";
 import { STEADY, usePages, useRead } from "../../api/queries";
-import { bytes, count } from "../../lib/format";
+import { bytes, plural } from "../../lib/format";
 import { useDraft } from "../../lib/hooks";
 import type { Micros } from "../../lib/money";
 import { Card, Stat, Stats } from "../../ui/Card";
@@ -73,7 +73,15 @@ export function Storage({ tab }: { tab?: string }) {
               <Money micros={monthlyMicros} />
             </Stat>
             {kinds.map((total) => (
-              <Stat key={total.kind} label={TITLES[total.kind]} note={`${count(total.count)} · ${bytes(total.bytes)}`}>
+              <Stat
+                key={total.kind}
+                label={TITLES[total.kind]}
+                note={
+                  total.count > 0
+                    ? `${bytes(total.bytes)} in ${plural(total.count, total.kind === "sandbox" ? "disk" : total.kind)}`
+                    : "None"
+                }
+              >
                 <Money micros={total.monthlyMicros} />
               </Stat>
             ))}

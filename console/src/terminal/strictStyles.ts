@@ -1,11 +1,14 @@
 // xterm.js writes <style> elements and style attributes, which the console's content policy forbids.
-// Given this document, it sets the same styles through the CSS object model, which the policy allows.
+// Here the same styles go through the CSS object model, which the policy allows.
+
+const plainElement: (tag: string, options?: ElementCreationOptions) => HTMLElement =
+  document.createElement.bind(document);
 
 /** Stands in for a <style> element, with a constructed style sheet behind it. */
 function styleElement(): HTMLElement {
   const sheet = new CSSStyleSheet();
   document.adoptedStyleSheets = [...document.adoptedStyleSheets, sheet];
-  const element = document.createElement("template");
+  const element = plainElement("template");
   Object.defineProperty(element, "textContent", { set: (rules: string) => sheet.replaceSync(rules) });
   element.remove = () => {
     document.adoptedStyleSheets = document.adoptedStyleSheets.filter((other) => other !== sheet);
@@ -19,14 +22,13 @@ function setAttribute(this: HTMLElement, name: string, value: string): void {
   else Element.prototype.setAttribute.call(this, name, value);
 }
 
-function createElement(tag: string): HTMLElement {
-  return tag === "style" ? styleElement() : Object.assign(document.createElement(tag), { setAttribute });
+function createElement(tag: string, options?: ElementCreationOptions): HTMLElement {
+  if (tag === "style") return styleElement();
+  const element = plainElement(tag, options);
+  return tag === "span" ? Object.assign(element, { setAttribute }) : element;
 }
 
-export const strictDocument = new Proxy(document, {
-  get(target, property): unknown {
-    if (property === "createElement") return createElement;
-    const value: unknown = Reflect.get(target, property);
-    return typeof value === "function" ? value.bind(target) : value;
-  },
-});
+/** Changes the real document, because xterm.js 6.0 ignores its `documentOverride` for rows and the scroll bar. */
+export function adaptStyles(): void {
+  Object.assign(document, { createElement });
+}
