@@ -141,9 +141,9 @@ def test_a_command_keeps_its_artifacts_on_disk_and_in_a_fork(saver, save, fetch)
     process = sandbox.spawn(f"printf 1 >output/before; {until_file('go')}; printf 22 >output/after")
     stream = process.output()
     assert summary(next(stream)) == (f"{OUT}/before", 1)
-    copy = sandbox.fork()
     stream.close()
     save(sandbox)
+    copy = sandbox.fork()
 
     for each in sandbox, copy:
         each.files.write("/workspace/go", "")

@@ -240,7 +240,11 @@ def test_a_watch_and_its_cursor_outlast_the_disk_a_fork_and_the_server(saver, sa
     assert until(watch, "create unread") == ["create unread"]
     watch.cursor = cursor
 
-    save(sandbox)
+    with saver.http().open("GET", route(sandbox, "/files/watches/lasting/events"), query={"follow": "true"}) as reply:
+        stream = events(reply)
+        next(stream)
+        save(sandbox)
+        assert list(stream)[-1]["k"] == "paused"
     saver.restart()
     assert (watch.get_new_events(), sandbox.refresh().info["saved"]) == ([], True)
     output(sandbox, ": >kept/woken", cwd=ROOT)

@@ -12,6 +12,7 @@ import pytest
 from support.cells import CELLS, LANGUAGES, Context, execution_of, until_printed
 from support.checks import KIB, MIB, concurrently, eventually, output, refused, settles
 from support.http import route
+from support.patience import patience
 
 each_language = pytest.mark.parametrize("language", LANGUAGES)
 
@@ -92,7 +93,7 @@ def test_an_interrupt_or_a_timeout_ends_the_cell_and_keeps_the_variables(server,
 def test_a_cell_that_ignores_its_timeout_costs_the_context(make_context):
     context = make_context("python")
     context.ok("import signal, time\nn = 5\ndef stubborn():\n    signal.signal(2, signal.SIG_IGN); time.sleep(600)")
-    execution = context.run("stubborn()", timeout_ms=1000)
+    execution = context.run("stubborn()", timeout_ms=int(patience(1000)))
     assert execution["status"] == "timeout"
     assert "variables are gone" in execution["error"]["value"]
     assert context.printed(CELLS["python"]["count"]) == "1"

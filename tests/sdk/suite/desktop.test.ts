@@ -2,8 +2,20 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { eventually, refused, runtime } from "./support.js";
 
-/** Turns on the terminal's reports of the mouse, and keeps them with what is typed. */
-const RECORDER = "stty raw -echo; printf '\\033[?1000h\\033[?1006h'; touch ready; cat > input";
+/** A window that writes down each button and key that is pressed in it. */
+const RECORDER = `
+from Xlib import X, display
+screen = display.Display()
+wanted = X.ButtonPressMask | X.KeyPressMask
+window = screen.screen().root.create_window(0, 0, 400, 300, 0, X.CopyFromParent, event_mask=wanted)
+window.set_wm_name("recorder")
+window.map()
+log = open("/workspace/input", "w", buffering=1)
+while event := screen.next_event():
+    if event.type == X.ButtonPress:
+        print(event.detail, file=log)
+    if event.type == X.KeyPress:
+        print(chr(screen.keycode_to_keysym(event.detail, 0)), file=log)`;
 
 test("the keyboard and the mouse reach a program on the desktop", async () => {
   await using sandbox = await runtime.sandboxes.create({
@@ -20,9 +32,8 @@ test("the keyboard and the mouse reach a program on the desktop", async () => {
   assert.deepEqual([png.toString("latin1", 1, 4), png.readUInt32BE(16), png.readUInt32BE(20)], ["PNG", 800, 600]);
   assert.deepEqual([...(await desktop.screenshot({ format: "jpeg", quality: 20 })).subarray(0, 2)], [0xff, 0xd8]);
 
-  await desktop.launch(["xterm", "-title", "recorder", "-e", "sh", "-c", `cd /workspace; ${RECORDER}`]);
+  await desktop.launch(["/usr/bin/python3", "-c", RECORDER]);
   const window = await eventually(async () => (await desktop.windows()).find(({ title }) => title === "recorder"));
-  await eventually(() => files.exists("/workspace/ready"));
   const [x, y] = [window.x + 100, window.y + 100];
   await desktop.focus(window.id);
   await desktop.move(x, y);
@@ -34,11 +45,10 @@ test("the keyboard and the mouse reach a program on the desktop", async () => {
   await desktop.mouseUp("middle");
   await desktop.drag([x, y], [x + 50, y]);
   await desktop.scroll(1);
-  await desktop.type("hello");
-  await desktop.press("Return");
-  const input = await eventually(async () => /.*hello\r/s.exec(await files.readText("/workspace/input"))?.[0]);
-  const pressed = [...input.matchAll(/<(\d+);\d+;\d+M/g)].map(([, button]) => Number(button));
-  assert.deepEqual(pressed, [0, 0, 0, 2, 1, 0, 65]);
+  await desktop.type("hi");
+  await desktop.press("z");
+  const input = await eventually(async () => /.*z/s.exec(await files.readText("/workspace/input"))?.[0]);
+  assert.equal(input.replaceAll("\n", " "), "1 1 1 3 2 1 5 h i z");
 
   await files.write("/workspace/page.html", "<title>Opened page</title>");
   await desktop.open("file:///workspace/page.html");
