@@ -36,6 +36,15 @@ def test_resize(sandbox):
     assert b"33 90" in read_to_end(terminal)
 
 
+@pytest.mark.parametrize("prefix", ["", "sudo "], ids=["user", "sudo"])
+def test_a_resize_is_signalled_to_the_job(sandbox, prefix):
+    with closing(sandbox.terminal()) as terminal:
+        terminal.write(prefix + """bash -c 'trap "stty size" WINCH; stty size; while sleep .1; do :; done'\n""")
+        read_until(terminal, b"24 80")
+        terminal.resize(90, 33)
+        read_until(terminal, b"33 90")
+
+
 def test_control_c_interrupts_the_job_and_not_the_shell(sandbox):
     terminal = sandbox.terminal()
     terminal.write("sleep 300\n")

@@ -2,6 +2,7 @@
 
 pub mod memory;
 pub mod shield;
+pub mod window;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -21,6 +21,7 @@ use super::sweep::Sweep;
 use super::{display, unix_milliseconds};
 use crate::artifacts::{Listing, Tracker};
 use crate::failure::{Context, Outcome, failure};
+use crate::gvisor::window;
 use crate::poller::{Event, Key, Poller, Read, Source, Watched, read_some};
 
 /// How far a process may run ahead of a follower. The rest of what is retained covers bytes that
@@ -205,6 +206,7 @@ impl Record {
         }
         if let Some(terminal) = &self.terminal {
             launch::resize(terminal, size).cannot("resize", "the terminal")?;
+            self.pid().into_iter().for_each(window::announce_resize);
         }
         Ok(self.describe())
     }
@@ -258,6 +260,7 @@ impl Record {
 
     /// Takes keys and sizes from followers, and notices those that have gone.
     fn hear_readers(&mut self, hung_up: bool) {
+        let session = self.pid();
         for reader in &mut self.readers {
             while reader.hold().is_some()
                 && self.stdin.has_room()
@@ -268,6 +271,7 @@ impl Record {
                     self.stdin.enqueue(keys);
                 } else if let Ok(Request::Resize { size, .. }) = frame.parse() {
                     let _ = launch::resize(terminal, size);
+                    session.into_iter().for_each(window::announce_resize);
                 }
             }
             if hung_up {

@@ -147,12 +147,11 @@ fn converse(mut order: Option<Order>) -> io::Result<Ending> {
                 .map_err(|_| io::Error::other("the command's monitor was killed, or could not start"));
         }
         terminal.iter_mut().for_each(Terminal::relay);
-        match (sys::next_signal(signals.as_fd()), &terminal) {
-            (Some(signal), Some(terminal)) if i32::from(signal) == Signal::WINCH.as_raw() => {
-                terminal.resize()
+        if let Some(signal) = sys::next_signal(signals.as_fd()) {
+            if i32::from(signal) == Signal::WINCH.as_raw() {
+                terminal.iter().for_each(Terminal::resize);
             }
-            (Some(signal), _) => drop(socket.write_all(&[signal])),
-            (None, _) => {}
+            let _ = socket.write_all(&[signal]);
         }
     }
 }

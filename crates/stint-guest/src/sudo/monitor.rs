@@ -16,6 +16,7 @@ use stint_wire::frame::Frame;
 use stint_wire::guest::User;
 
 use super::{Ending, Order};
+use crate::gvisor::window;
 use crate::{identity, image, sys};
 
 pub fn run(socket: BorrowedFd, open_files: Rlimit) -> i32 {
@@ -48,7 +49,7 @@ fn serve(client: &mut UnixStream, open_files: Rlimit) -> io::Result<Ending> {
         1
     })?;
     drop(descriptors);
-    watch(client, command)
+    watch(client, command, order.has_terminal)
 }
 
 fn receive_descriptors(client: &UnixStream) -> io::Result<[OwnedFd; 4]> {
@@ -98,7 +99,7 @@ fn become_command(
 }
 
 /// Passes on signals until the command ends. If the client is killed, so is the command.
-fn watch(client: &mut UnixStream, command: Pid) -> io::Result<Ending> {
+fn watch(client: &mut UnixStream, command: Pid, has_terminal: bool) -> io::Result<Ending> {
     let children = sys::catch_signals(&[Signal::CHILD])?;
     // It has no group of its own for its first instant.
     let send = |signal| kill_process_group(command, signal).or_else(|_| kill_process(command, signal));
@@ -115,7 +116,10 @@ fn watch(client: &mut UnixStream, command: Pid) -> io::Result<Ending> {
         if !watched[0].revents().is_empty() {
             let mut signal = [0];
             client.read_exact(&mut signal).inspect_err(|_| _ = send(Signal::KILL))?;
-            let _ = Signal::from_named_raw(signal[0].into()).map(send);
+            match Signal::from_named_raw(signal[0].into()) {
+                Some(Signal::WINCH) if has_terminal => window::announce_resize(command),
+                signal => _ = signal.map(send),
+            }
         }
     }
 }
