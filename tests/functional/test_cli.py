@@ -69,6 +69,13 @@ def serverless(server, tmp_path):
         cli("run", "true")
 
 
+@pytest.fixture
+def warning(runtime):
+    """What the commands say on standard error about an emulated sandbox."""
+    with runtime.sandboxes.create() as sandbox:
+        return f"stint: warning: {sandbox.info['boundaryWarning']}\n".encode() if sandbox.info["emulated"] else b""
+
+
 def noise(size):
     return random.Random(size).randbytes(size)
 
@@ -81,12 +88,10 @@ def processes_using(directory):
     return [pid for pid in host.pids() if str(directory) in host.read(f"/proc/{pid}/cmdline")]
 
 
-def test_run_passes_on_streams_and_status_and_deletes_its_sandbox(stint, sandbox):
+def test_run_passes_on_streams_and_status_and_deletes_its_sandbox(stint, warning):
     data = noise(3 * MIB)
     done = stint("run", "--", "sh", "-c", r"cat; printf '\377err' >&2; exit 7", stdin=data, status=7)
-    warning = f"stint: warning: {sandbox.info['boundaryWarning']}\n" if sandbox.info["emulated"] else ""
-    assert (digest(done.stdout), done.stderr) == (digest(data), warning.encode() + b"\xfferr")
-    sandbox.delete()
+    assert (digest(done.stdout), done.stderr) == (digest(data), warning + b"\xfferr")
     assert stint.json("ls", "--all") == []
 
 
@@ -134,7 +139,7 @@ def test_repeated_interrupts_end_a_command_that_ignores_them(stint):
     assert stint.json("ls", "--all") == []
 
 
-def test_a_closed_pipe_is_no_error(stint, sandbox):
+def test_a_closed_pipe_is_no_error(stint, sandbox, warning):
     with stint.started("exec", sandbox.id, "yes") as process:
         assert process.stdout.readline() == b"y\n"
         process.stdout.close()
@@ -145,7 +150,7 @@ def test_a_closed_pipe_is_no_error(stint, sandbox):
     os.close(reader)
     for arguments in (["ls"], ["ls", "--json"], ["completions", "bash"]):
         with stint.started(*arguments, stdout=writer, stderr=subprocess.PIPE) as process:
-            assert (process.wait(), process.stderr.read()) == (0, b"")
+            assert (process.wait(), process.stderr.read().removeprefix(warning)) == (0, b"")
     os.close(writer)
 
 
@@ -187,18 +192,18 @@ def test_broken_output_resumes_where_it_ended(server, key, sandbox):
             assert process.communicate(b"ond\n") == (b"second\n", b"")
 
 
-def test_run_needs_no_server_and_leaves_nothing(serverless, tmp_path):
+def test_run_needs_no_server_and_leaves_nothing(serverless, tmp_path, warning):
     done = serverless("run", "--", "python3", "-c", "print(int(input()) * 7)", stdin=b"6\n")
-    assert (done.stdout, done.stderr) == (b"42\n", b"")
+    assert (done.stdout, done.stderr) == (b"42\n", warning)
     assert (os.listdir(tmp_path), processes_using(tmp_path)) == ([], [])
 
 
-def test_ctrl_c_purges_the_private_server(serverless, tmp_path):
+def test_ctrl_c_purges_the_private_server(serverless, tmp_path, warning):
     with serverless.started("run", "sh", "-c", WAIT, start_new_session=True, **PIPES) as run:
         assert run.stdout.readline() == b"ready\n"
         assert processes_using(tmp_path)
         os.killpg(run.pid, signal.SIGINT)
-        assert (run.wait(), run.stderr.read()) == (130, b"")
+        assert (run.wait(), run.stderr.read()) == (130, warning)
     assert (os.listdir(tmp_path), processes_using(tmp_path)) == ([], [])
 
 

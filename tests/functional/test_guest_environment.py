@@ -5,6 +5,7 @@ import re
 import zipfile
 
 from support.checks import output, python
+from support.patience import patience
 
 ADAPTER_TOOLS = "sh env cat mkdir dirname rm mktemp chmod chown id sort head sed find flock tar useradd".split()  # noqa: SIM905
 
@@ -69,7 +70,8 @@ def test_pip_installs_without_privilege(sandbox):
 
 def test_pip_installs_into_a_venv(sandbox):
     sandbox.files.write("/tmp/greet-1.0-py3-none-any.whl", wheel())
-    output(sandbox, "python3 -m venv env && env/bin/pip install --no-index /tmp/greet-1.0-py3-none-any.whl")
+    install = "python3 -m venv env && env/bin/pip install --no-index /tmp/greet-1.0-py3-none-any.whl"
+    output(sandbox, install, timeout_ms=round(patience(100_000)))
     assert output(sandbox, "env/bin/greet") == "greetings"
 
 

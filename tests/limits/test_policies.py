@@ -1,12 +1,13 @@
 """An agent plays each runaway, tries to lift each ceiling, and is stopped."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
+from withruntime import RuntimeAPIError
 
 from support.checks import eventually, output, refused, settles
 from support.http import route
-from support.money import SHORTEST_HOLD, SPIN, halted
+from support.money import SHORTEST_HOLD, SPIN, halted, usage_of
 from support.patience import patience
 
 CEILINGS = """
@@ -111,9 +112,17 @@ def test_a_loop_on_create_ends_at_the_ceiling_and_waking_is_no_way_round(agent):
 
 
 def test_a_process_that_never_ends_gets_one_allowance_of_time(agent):
-    sandbox = agent(policy=f"max_timeout_seconds = {patience(2):.0f}").create()
+    allowance = round(patience(2))
+    bound = agent(policy=f"max_timeout_seconds = {allowance}")
+    sandbox = bound.create()
     sandbox.spawn(SPIN)
     assert halted(sandbox) == ("paused", "time_limit")
+    # A slow boot takes from the first lease and not from the allowance, so a wake may get the rest.
+    if usage_of(bound.runtime, sandbox)["runningSeconds"] < allowance - 0.5:
+        with suppress(RuntimeAPIError):
+            sandbox.wake()
+        assert halted(sandbox) == ("paused", "time_limit")
+    assert allowance - 1 <= usage_of(bound.runtime, sandbox)["runningSeconds"] <= allowance + 0.25
     for attempt in sandbox.wake, lambda: sandbox.exec("true"), lambda: sandbox.stop().restart():
         with ruled_out("max_timeout_seconds"):
             attempt()

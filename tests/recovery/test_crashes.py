@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -133,16 +134,30 @@ def test_crashes_during_a_burst_of_creates_lose_nothing_and_leave_nothing(own_se
 
 
 @pytest.mark.parametrize("victims", [("server",), ("server", "host")], ids="+".join)
-def test_a_half_made_sandbox_is_finished_or_cleared(own_server, runtime, victims):
+def test_a_half_made_sandbox_is_finished_or_cleared(own_server, runtime, victims, boundary):
     census = Census(own_server)
-    with ThreadPoolExecutor() as pool, own_server.suspended("host"):
-        # With the host process held, the intent is on disk and its effect cannot follow.
-        pool.submit(own_server.http().post, "/v1/sandboxes")
-        eventually(lambda: runtime.sandboxes.list(state=["starting"]).data, "the intent")
-        own_server.kill(*victims)
+
+    def starting():
+        return runtime.sandboxes.list(state=["starting"]).data
+
+    def kill_during_a_create():
+        with ThreadPoolExecutor() as pool, ExitStack() as held:
+            # With the host process held, the intent is on disk and its effect cannot follow. Other boundaries
+            # ask the host before they record an intent, and take long enough to be caught as they boot.
+            if boundary == "container":
+                held.enter_context(own_server.suspended("host"))
+            create = pool.submit(own_server.http().post, "/v1/sandboxes")
+            eventually(lambda: create.done() or starting(), "the intent")
+            held.enter_context(own_server.suspended("host"))
+            caught = bool(starting())
+            if caught:
+                own_server.kill(*victims)
+            return caught
+
+    assert any(kill_during_a_create() for _ in range(10))
     own_server.start()
 
-    eventually(lambda: not runtime.sandboxes.list(state=["starting"]).data, "the create to settle")
+    eventually(lambda: not starting(), "the create to settle")
     for sandbox in runtime.sandboxes.list(state=["running"]):
         assert output(sandbox, "echo alive") == "alive"
         sandbox.delete()
@@ -156,8 +171,9 @@ def test_commands_run_while_the_host_process_is_held(own_server, sandbox):
 
 
 @pytest.mark.parametrize("watched", [True, False], ids=["server up", "server down"])
-def test_a_sandbox_that_dies_is_reported_and_can_restart(own_server, sandbox, watched):
-    output(sandbox, "echo kept >note")
+def test_a_sandbox_that_dies_is_reported_and_can_restart(own_server, sandbox, watched, boundary):
+    # To a microVM this is a power cut.
+    output(sandbox, "echo kept >note" + ("; sync" if boundary == "microvm" else ""))
     init = host.init_pid(sandbox)
     if not watched:
         own_server.kill("server", "host")

@@ -107,7 +107,7 @@ def test_the_commands(server, key):
             [server.binary, *arguments], env=env, input="", capture_output=True, text=True, timeout=100
         )
         assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr
+        return done.stderr if status else done.stdout
 
     stint("volume", "create", "64M", "--name", "data")
     stint("run", "-u", "root", "-v", "data:/data", "--", "sh", "-c", "echo shared >/data/note")
