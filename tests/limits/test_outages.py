@@ -41,7 +41,7 @@ def accounted_once(owner, sandbox, counter):
         usage = usage_of(runtime, sandbox)
         assert (runtime.usage()["spent"], runtime.usage()["held"]) == (usage["chargedMicros"], "0")
     written_off = int(usage["writtenOffMicros"])
-    # The counter started after the command that found it.
+    # The counter started a moment after the sandbox did.
     expected = pytest.approx(dear_cost(counter.seconds(), usage["runningSeconds"]), rel=0.02, abs=500)
     assert int(usage["chargedMicros"]) + written_off == expected
     assert_balanced(owner.server)

@@ -47,7 +47,8 @@ class CpuCounter:
 
     @classmethod
     def of(cls, sandbox: Any) -> "CpuCounter":
-        return cls(host.cgroups(host.init_pid(sandbox))[""])
+        """Runs nothing in the sandbox, whose cost would be charged and not counted."""
+        return cls(host.cgroups(min(host.members(sandbox)))[""])
 
     def _total(self) -> int:
         return int(dict(map(str.split, (self.cgroup / "cpu.stat").read_text().splitlines()))["usage_usec"])
