@@ -30,9 +30,9 @@ mkfs.ext4 -q -d "$share" "$work/share.ext4" 32G >/dev/null
 rm -r "$share"
 
 # Files go by descriptor, since a comma in a path would start another option. The kernel's own calibration of its
-# clock can hang under emulation.
+# clock can hang under emulation. With one CPU, no quota of a whole CPU would ever throttle.
 timeout --foreground "$longest" nice qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot \
-    -machine q35 -accel tcg -cpu max -smp 1 -m 3G -nic none \
+    -machine q35 -accel tcg -cpu max -smp 2 -m 3G -nic none \
     -kernel "$machine/vmlinuz" -initrd "$machine/initrd.img" \
     -append "root=/dev/vda rw console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc_early_khz=2000000
         systemd.show_status=error systemd.default_timeout_start_sec=1h systemd.mask=systemd-udev-trigger.service
