@@ -45,7 +45,7 @@ lint:
 	npm run --silent lint
 	npm run --silent typecheck
 	npm run --silent check-dist --workspace console
-	shellcheck .ci/run scripts/* tests/cgroup_v2/*.sh
+	shellcheck .ci/run scripts/* tests/cgroup_v2/*.sh crates/stint-image/src/*.sh crates/stint-api/src/routes/interpreter/programs/*sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # The guest's tests make namespaces, so test programs run as root.

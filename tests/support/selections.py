@@ -24,6 +24,9 @@ SUBSET = [
     "network/test_rules.py::test_the_default_is_open_and_off_closes_everything",
     "network/test_secrets.py::test_it_is_swapped_on_https_to_its_hosts_only",
     "previews/test_proxy.py::test_the_guest_gets_the_request_without_credentials_or_hop_headers",
+    # The agents' tools, and the console
+    "interpreter/test_state.py::test_every_language_is_saved_while_idle_and_with_cells_running_and_queued",
+    "console/test_api_sandboxes.py::test_looking_is_no_activity_and_wakes_nothing",
     # Metering, the watchdog, recovery
     "limits/test_metering.py::test_the_charge_is_within_two_percent_of_the_kernels_count[busy]",
     "limits/test_outages.py::test_a_new_host_process_takes_over_the_window",
@@ -64,6 +67,16 @@ CORE = [
 
 # Tests of the server alone, which no boundary could change. They run on the first boundary that is asked for.
 ONCE = [
+    "compat/test_table.py",
+    "console/test_api_history.py",
+    "console/test_api_money.py",
+    "console/test_api_sign_in.py",
+    "console/test_browser_desktop.py",
+    "console/test_browser_history.py",
+    "console/test_browser_pages.py",
+    "console/test_browser_safety.py",
+    "console/test_browser_sandbox.py",
+    "console/test_browser_walkthrough.py",
     "functional/test_errors.py",
     "functional/test_records.py",
     "functional/test_server.py::test_tls",
