@@ -253,6 +253,17 @@ def test_what_processes_hold_survives_two_saves_and_a_fork(runtime, sandbox, bou
         assert (result.stdout, result.stderr) == ("lost: []\n", "")
 
 
+def test_standard_streams_can_be_reopened_after_a_save(sandbox):
+    script = "touch ready; read -r; head -1 /dev/stdin >/dev/stdout; echo err >/dev/stderr"
+    process = sandbox.spawn(script, stdin="pipe")
+    output(sandbox, f"{until_file('ready')}; ({until_file('go')}; echo >/dev/stdout; echo $? >s; mv s status) &")
+    save(sandbox)
+    process.write("\nin\n")
+    result = process.wait()
+    assert (result.stdout, result.stderr) == ("in\n", "err\n")
+    assert output(sandbox, f"touch go; {until_file('status')}; cat status") == "0"
+
+
 def test_a_counter_forks_into_copies_that_continue_and_diverge(sandbox, boundary):
     # Other kernels use CPU while idle, and a dozen would starve each other on a busy machine.
     count = COPIES if FULL_SIZE or boundary == "container" else 4

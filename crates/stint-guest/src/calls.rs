@@ -66,8 +66,10 @@ impl Calls {
                 Ok(Some((Request::Restored { machine_id }, body))) => {
                     boot::take_machine_id(&machine_id);
                     match self.kind {
-                        // The count is now the new cgroup's.
-                        Kind::Container => processes.restart_oom_count(),
+                        Kind::Container => {
+                            processes.restart_oom_count();
+                            processes.give_back_pipes();
+                        }
                         Kind::Gvisor => {}
                         Kind::Vm => stale::reset_connections(connection.as_fd()),
                     }

@@ -22,6 +22,10 @@ impl Capture {
         Self { stream, source, allowance: limit.unwrap_or(u64::MAX), truncated: false }
     }
 
+    pub fn source(&self) -> Option<&Watched> {
+        self.source.as_ref()
+    }
+
     /// Reads once, and returns the number of bytes.
     pub fn read(&mut self, output: &mut Output, keep_from: Option<u64>) -> u64 {
         match self.source.as_ref().map_or(Read::Ended, |source| read_some(source, CHUNK_BYTES)) {

@@ -27,6 +27,10 @@ impl Stdin {
         Self { open: sink.is_some(), sink, is_terminal, pending: VecDeque::new(), mid_line: false, offset: 0 }
     }
 
+    pub fn sink(&self) -> Option<&Watched> {
+        self.sink.as_ref()
+    }
+
     pub fn is_open(&self) -> bool {
         self.open
     }

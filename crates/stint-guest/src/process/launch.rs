@@ -10,12 +10,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::{Access, FileType, Mode, OFlags};
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, Rlimit, Uid};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
-use stint_wire::guest::{Command, ErrorCode, Input, Spawn, WindowSize};
+use stint_wire::guest::{Command, ErrorCode, Input, Spawn, User, WindowSize};
 use stint_wire::watch::Watch;
 
 use crate::failure::{Context, Outcome, failure};
@@ -131,6 +131,13 @@ fn open_pipes(input: Input) -> io::Result<(Streams, [OwnedFd; 3])> {
         Streams { stdin: feed, stdout: Some(out), stderr: Some(err), terminal: None },
         [stdin, stdout, stderr],
     ))
+}
+
+/// Leaves a pty alone: its master is the `/dev/ptmx` that all users share.
+pub fn give_pipe(stream: impl AsFd, user: User) {
+    if rustix::fs::fstat(&stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo) {
+        let _ = rustix::fs::fchown(stream, Some(Uid::from_raw(account(user).uid)), None);
+    }
 }
 
 /// The master, which does not block, and the slave.

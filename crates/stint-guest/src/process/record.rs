@@ -160,6 +160,11 @@ impl Record {
         self.artifacts.iter_mut().for_each(Tracker::release);
     }
 
+    /// PID 1's ends of the standard streams, of those that are still open.
+    pub fn streams(&self) -> impl Iterator<Item = &Watched> {
+        self.captures.iter().filter_map(Capture::source).chain(self.stdin.sink())
+    }
+
     pub fn is_being_swept(&self) -> bool {
         self.sweep.is_some()
     }

@@ -9,11 +9,11 @@ use rustix::event::epoll::EventFlags;
 use rustix::process::{Pid, Rlimit, WaitStatus};
 use stint_wire::frame::CHUNK_BYTES;
 use stint_wire::guest::{
-    Artifacts, Command, ErrorCode, MAX_PROCESSES, MAX_TERMINALS, Process, ProcessKind, Spawn,
+    Artifacts, Command, ErrorCode, MAX_PROCESSES, MAX_TERMINALS, Process, ProcessKind, Spawn, User,
 };
 use stint_wire::watch::MAX_WATCHES;
 
-use super::launch::launch;
+use super::launch::{give_pipe, launch};
 use super::reader::{Interest, Reader};
 use super::record::Record;
 use super::unix_milliseconds;
@@ -33,7 +33,7 @@ pub struct Table {
     open_files: Rlimit,
     records: BTreeMap<Key, Box<Record>>,
     /// Streams that outlived their command. They are read so that its children can go on writing.
-    discards: BTreeMap<Key, Watched>,
+    discards: BTreeMap<Key, (Watched, User)>,
     last_key: Key,
     /// Every process started after this time is still known.
     remembers_since: i64,
@@ -164,7 +164,7 @@ impl Table {
             if self
                 .discards
                 .get(&event.key)
-                .is_some_and(|stream| matches!(read_some(stream, CHUNK_BYTES), Read::Ended))
+                .is_some_and(|(stream, _)| matches!(read_some(stream, CHUNK_BYTES), Read::Ended))
             {
                 self.discards.remove(&event.key);
             }
@@ -207,7 +207,7 @@ impl Table {
         for mut stream in record.end(Some(status)) {
             self.last_key += 1;
             stream.watch(Source::Discard, self.last_key, EventFlags::IN);
-            self.discards.insert(self.last_key, stream);
+            self.discards.insert(self.last_key, (stream, record.facts.user));
         }
     }
 
@@ -271,6 +271,14 @@ impl Table {
     /// A restored sandbox is in a new cgroup, which counts from zero.
     pub fn restart_oom_count(&mut self) {
         self.records.values_mut().for_each(|record| record.oom_kills_before = 0);
+    }
+
+    /// CRIU restores every pipe as root's, which keeps other users from opening `/dev/stdout`.
+    pub fn give_back_pipes(&self) {
+        for record in self.live() {
+            record.streams().for_each(|stream| give_pipe(stream, record.facts.user));
+        }
+        self.discards.values().for_each(|(stream, user)| give_pipe(stream, *user));
     }
 
     fn oom_kills(&self) -> u32 {
