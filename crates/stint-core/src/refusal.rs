@@ -104,7 +104,6 @@ codes! {
         VolumeAttached = "volume_attached",
     }
     409 true {
-        DesktopInstalling = "desktop_installing",
         ImageBuilding = "image_building",
         ImageNotReady = "image_not_ready",
         OperationPending = "operation_pending",
