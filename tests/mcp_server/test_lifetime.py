@@ -145,7 +145,9 @@ def assert_left_to_expire(runtime):
 
 def test_the_busy_sandboxes_of_a_killed_process_pause_and_expire(server, key, runtime):
     with bare_process(server, key, "--idle", "2s", "--vcpu", "1") as (process, send):
-        for request in (call(f"nice {SPIN} >/dev/null 2>&1 &", 2), message("tools/call", {"name": "fork"}, 3)):
+        # A call in progress keeps its sandbox awake, however long it takes.
+        busy = f"sleep 3; nice {SPIN} >/dev/null 2>&1 &"
+        for request in (call(busy, 2), message("tools/call", {"name": "fork"}, 3)):
             send(request)
             assert json.loads(process.stdout.readline())["result"]["isError"] is False
     assert_left_to_expire(runtime)

@@ -246,3 +246,14 @@ def test_a_policy_binds_the_tools(server, tmp_path):
     with connect(server, server.create_key(None, "--read-only"), "http") as reader:
         assert "(forbidden)" in reader.refusal("run_command", command="true")
         assert "no daily limit" in reader.call("budget").text
+
+
+def test_a_policy_on_labels_and_storage_gets_a_remedy_that_fits(server, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text("max_stored_mib = 6000\n[budget_per_label_usd]\ntask = 5")
+    key = server.create_key(None, "--policy", str(policy))
+    with connect(server, key, "http-session") as unlabelled:
+        assert "`/mcp?label=NAME:VALUE`" in unlabelled.refusal("run_command", command="true")
+    with connect(server, key, "http-session", query="?label=task:1") as model:
+        model.run("true")
+        assert "Free storage with delete_sandbox" in model.refusal("fork")

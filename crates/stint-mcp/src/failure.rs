@@ -8,6 +8,9 @@ use stint_core::Refusal;
 /// A cause may quote what the model or the sandbox wrote.
 const MAX_CAUSE_CHARS: usize = 2_000;
 const STOP_AND_ASK: &str = "Retrying will not help, and no tool can change this. Stop, and tell the user";
+const UNKNOWN_OUTCOME: &str =
+    "What you asked for may or may not have happened, so check before you repeat it.";
+const LAST_RESORT: &str = "If calls keep failing, delete_sandbox starts afresh, but loses the files.";
 
 #[derive(Debug)]
 pub struct Failure {
@@ -55,8 +58,7 @@ impl From<Error> for Failure {
             }
             Error::Transport { source, .. } => Self::new(
                 format!("The connection to the sandbox server failed: {source}."),
-                "What you asked for may or may not have happened. Try once more; if that fails too, tell the \
-                 user to check that the Stint server is running.",
+                format!("{UNKNOWN_OUTCOME} If calls keep failing, tell the user to check the Stint server."),
             ),
             other => Self::new(
                 format!("Stint failed: {other}."),
@@ -96,16 +98,34 @@ fn advice(refusal: &ApiError) -> String {
             "Free a place with delete_sandbox, fork fewer copies, or try later. Only a person can raise the limit."
                 .to_owned()
         }
+        "forbidden" if refusal.details["ceiling"] == "max_stored_mib" => {
+            "Free storage with delete_sandbox, or fork fewer copies. Only a person can raise the limit.".to_owned()
+        }
+        "forbidden" if refusal.details["ceiling"] == "budget_per_label_usd" => person(
+            "a person must give that label, with `stint mcp --label NAME=VALUE` or the URL `/mcp?label=NAME:VALUE`.",
+        ),
         "forbidden" => person("only a person who runs the Stint server can change what this key may do."),
         "desktop_not_installed" => missing(
             "the desktop tools need the image `desktop`, which a person chooses with `stint mcp --image desktop` or \
              the server's setting `mcp-image`. The other tools work without it.",
         ),
         "image_not_found" => person("a person must choose an image that this key has."),
+        "snapshot_not_found" | "volume_not_found" | "volume_attached" | "guest_kernel_disk" => {
+            person("the snapshot or volume that `stint mcp` was started with cannot be used.")
+        }
         "unsupported" => missing(format!("the server is not set up for this. {hint}").trim_end()),
         "image_building" => "Tell the user, and try again in a few minutes.".to_owned(),
         "language_unavailable" => "Use another language, or run_command.".to_owned(),
         "interpreter_failed" => "Call run_code again with restart=true, or use run_command.".to_owned(),
+        "desktop_failed" => {
+            "Try once more. If that fails too, end programs that use much memory, or do without the desktop."
+                .to_owned()
+        }
+        "fork_failed" => "`budget` lists the copies that started. Use them, or delete_sandbox them.".to_owned(),
+        "insufficient_storage" => "Free storage with delete_sandbox, or tell the user.".to_owned(),
+        "memory_full" | "process_limit" => format!("End background processes with run_command. {LAST_RESORT}"),
+        // A tool that is called again sends a new request, which the server cannot tell is a repeat.
+        "guest_failed" | "operation_outcome_unknown" => format!("{UNKNOWN_OUTCOME} {LAST_RESORT}"),
         "time_limit_too_short" => "Set timeout_seconds below that, or leave it out.".to_owned(),
         "file_not_found" => "Check the path with list_files. A relative path starts at /workspace.".to_owned(),
         "cwd_not_found" => "Check `cwd` with list_files, or make the directory first.".to_owned(),
@@ -118,7 +138,9 @@ fn advice(refusal: &ApiError) -> String {
             "Call the tool again. A stopped sandbox starts again from its files, and a deleted main one is made anew."
                 .to_owned()
         }
-        _ if refusal.retryable == Some(true) => "This should pass. Wait a few seconds, and try again.".to_owned(),
+        _ if refusal.retryable == Some(true) => {
+            "This should pass. Wait a few seconds, and try again; after three failures, tell the user.".to_owned()
+        }
         _ if hint.is_empty() => "The same call will fail again; change it, or take another way.".to_owned(),
         _ => hint.to_owned(),
     }
@@ -134,6 +156,15 @@ mod tests {
             let said = advice(&ApiError { code: code.to_owned(), ..ApiError::default() });
             assert!(said.contains("Retrying will not help") && said.contains("a person"), "{said}");
         }
+    }
+
+    #[test]
+    fn a_call_that_may_have_happened_is_not_simply_to_be_repeated() {
+        let said = |code: &str| {
+            advice(&ApiError { code: code.to_owned(), retryable: Some(true), ..ApiError::default() })
+        };
+        assert!(said("guest_failed").contains("check before you repeat it"));
+        assert!(said("busy").contains("try again"));
     }
 
     #[test]

@@ -106,7 +106,7 @@ async fn show_artifacts(call: &mut Call, sandbox: &Sandbox, exit: &Exit) {
         let shown = if may_show && call.show_image(sandbox, path).await { ", shown above" } else { "" };
         let link = url
             .as_ref()
-            .map(|url| format!(" A link for the user, good for an hour: {url} "))
+            .map(|url| format!(" A link for the user, good for an hour while the sandbox lasts: {url} "))
             .unwrap_or_default();
         call.reply
             .note(format!("Output file {} ({content_type}, {size} bytes{shown}).{link}", printable(path)));
