@@ -92,11 +92,43 @@ ONCE = [
     "functional/test_cli.py::test_tls_trusts_only_the_given_certificate_under_its_name",
     "limits/test_guide.py",
     "limits/test_reports.py",
+    "mcp_server/test_cli_artifacts.py",
+    "mcp_server/test_endpoint.py",
+    "mcp_server/test_lifetime.py::test_a_client_has_its_own_sandboxes_which_go_when_it_leaves",
+    "mcp_server/test_lifetime.py::test_without_sessions_the_key_and_the_url_choose_the_sandbox",
+    "mcp_server/test_lifetime.py::test_the_end_of_input_deletes_the_sandbox_and_only_protocol_was_printed",
+    "mcp_server/test_lifetime.py::test_a_signal_deletes_a_sandbox_that_is_in_use",
+    "mcp_server/test_lifetime.py::test_those_of_http_clients_that_vanish_do_too",
+    "mcp_server/test_lifetime.py::test_the_operators_flags_shape_the_sandbox",
+    "mcp_server/test_lifetime.py::test_a_bad_set_up_is_named",
+    "mcp_server/test_task.py::test_a_label_puts_the_sandbox_under_a_budget",
+    "mcp_server/test_tools.py::test_the_tools_are_described_honestly_and_take_no_size",
+    "mcp_server/test_tools.py::test_bad_arguments_are_tool_errors_that_name_the_argument",
+    "mcp_server/test_tools.py::test_a_slow_call_reports_progress",
+    "mcp_server/test_tools.py::test_a_policy_binds_the_tools",
+    "mcp_server/test_tools.py::test_a_policy_on_labels_and_storage_gets_a_remedy_that_fits",
     "notify/test_email.py",
     "notify/test_visibility.py",
     "notify/test_webhooks.py",
     "previews/test_browser.py",
+    "sdk/test_sdk.py::test_suite[client]",
+    "sdk/test_sdk.py::test_the_package_brings_nothing_else",
+    "sdk/test_sdk.py::test_the_package_has_the_servers_version",
+    "sdk/test_sdk.py::test_the_generated_types_are_current",
     "security/test_keys.py",
+    # Another case makes the same calls on every boundary, over another transport or from the other language.
+    *(
+        f"mcp_server/{test}[{way}]"
+        for test in [
+            "test_lifetime.py::test_cancelling_stops_a_command_and_interrupts_a_cell",
+            "test_task.py::test_a_task_runs_until_the_limit_stops_it_and_goes_on_once_a_person_raises_that",
+        ]
+        for way in ["stdio-handshake", "http", "http-session"]
+    ),
+    "sdk/test_sdk.py::test_the_agent_loop_answers_or_gives_up[typescript]",
+    "sdk/test_sdk.py::test_the_budget_ends_a_runaway_task[typescript]",
+    "sdk/test_sdk.py::test_the_home_outlives_its_sandboxes[typescript]",
+    "sdk/test_sdk.py::test_forks_find_the_fix[typescript]",
 ]
 
 BY_MARKER = {"subset": SUBSET, "core": CORE, "once": ONCE}
