@@ -1,5 +1,7 @@
 """Making, restarting and deleting contexts, and what is refused."""
 
+import time
+
 import pytest
 
 from support.cells import CELLS, Context, execution_of, until_printed
@@ -11,11 +13,12 @@ COUNT = CELLS["python"]["count"]
 
 def test_a_context_has_its_own_variables_directory_and_environment(runtime):
     sandbox = runtime.sandboxes.create(env={"A": "sandbox", "B": "sandbox"})
-    contexts = sandbox.interpreter.contexts
+    contexts, began = sandbox.interpreter.contexts, int(time.time() * 1000)
     assert contexts.list() == []
     made = contexts.create(id="mine", cwd="/tmp", env={"B": 'it\'s "$B"\n'})
     assert contexts.list() == [made]
     assert [made[field] for field in ("id", "language", "cwd", "state")] == ["mine", "python", "/tmp", "idle"]
+    assert began <= made["startedAt"] <= time.time() * 1000
     mine, default = Context(sandbox, "mine"), Context(sandbox, "python")
     where = "import os; [os.getcwd(), os.getuid(), *map(os.getenv, ['A', 'B', 'STINT_SCRIPT'])]"
     assert default.value(where) == repr(["/workspace", 1000, "sandbox", "sandbox", None])
@@ -63,6 +66,7 @@ def test_bad_requests_are_refused(server, shared, make_context):
         (400, "invalid_request", lambda: interpreter.run("1", context="../python")),
         (400, "invalid_request", lambda: interpreter.run("1", timeout_ms=86_400_001)),
         (400, "invalid_request", lambda: interpreter.contexts.create(id="python", language="bash")),
+        (400, "invalid_request", lambda: interpreter.contexts.create(cwd="/tmp\0")),
         (400, "invalid_env", lambda: interpreter.contexts.create(env={"1": ""})),
         (422, "cwd_not_found", lambda: interpreter.contexts.create(cwd="/nowhere")),
         (409, "already_exists", lambda: interpreter.contexts.create(id=taken)),

@@ -62,7 +62,7 @@ export interface components {
             requestId?: string | null;
             seq: string;
             target: components["schemas"]["AuditTarget"];
-            /** @description `api`, `cli` for the host's command line, or `runtime` for Stint itself. */
+            /** @description `api`, `console`, `cli` for the host's command line, or `runtime` for Stint itself. */
             via: string;
         };
         AuditPage: {
@@ -883,7 +883,6 @@ export interface components {
             expiresAt: components["schemas"]["Time"];
             method: components["schemas"]["LinkMethod"];
             path: string;
-            replayed?: boolean;
             sandboxId: string;
             /** @description Whoever has it may use it. */
             url: string;
@@ -1036,7 +1035,11 @@ export interface components {
             language: components["schemas"]["InterpreterLanguage"];
             /** @description Its output is what the context printed between cells. */
             processId: string;
-            startedAt: components["schemas"]["Time"];
+            /**
+             * Format: int64
+             * @description Unix milliseconds.
+             */
+            startedAt: number;
             state: components["schemas"]["ContextState"];
         };
         InterpreterContextPage: {

@@ -44,6 +44,9 @@ pub async fn create(cx: Context, Body(fields): Body<CreateContext>) -> Answer<Js
         Some(language) => language.confirmed(asked, language.name())?,
         None => asked.unwrap_or_default(),
     };
+    if fields.cwd.as_ref().is_some_and(|cwd| cwd.contains('\0')) {
+        return Err(Refusal::invalid("cwd", "may not contain NUL").into());
+    }
     let definition = Definition { language, cwd: fields.cwd, env: fields.env.unwrap_or_default() };
     check_env(&definition.env)?;
 

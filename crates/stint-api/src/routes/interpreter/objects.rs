@@ -9,7 +9,6 @@ use utoipa::ToSchema;
 use super::language::Language;
 use crate::http::error::ErrorObject;
 use crate::routes::is_false;
-use crate::routes::sandbox_object::Time;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,7 +20,8 @@ pub struct InterpreterContext {
     /// Its output is what the context printed between cells.
     pub process_id: String,
     pub state: ContextState,
-    pub started_at: Time,
+    /// Unix milliseconds.
+    pub started_at: i64,
 }
 
 /// A context that has `stopped` starts again, empty, with its next cell.

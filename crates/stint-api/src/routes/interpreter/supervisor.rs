@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stint_core::{Code, Refusal, Timestamp};
+use stint_core::{Code, Refusal};
 use stint_wire::frame::Stream;
 use stint_wire::guest::{FileOperation, ProcessKind, User};
 use tokio::time::timeout;
@@ -16,7 +16,6 @@ use super::programs::{self, Exit};
 use crate::guest::{Event, Guest, Output, Program, Ran};
 use crate::http::error::{Result, excerpt, internal};
 use crate::routes::command::guest_user;
-use crate::routes::sandbox_object::Time;
 
 const MAX_CONTEXTS: usize = 64;
 /// For a runner to start, or a script to finish.
@@ -224,8 +223,7 @@ fn listed(fields: &[&str]) -> Option<InterpreterContext> {
             "busy" => ContextState::Busy,
             _ => ContextState::Stopped,
         },
-        // Any more digits would not make a date.
-        started_at: Time(Timestamp(started_at.parse().ok().filter(|ms| (0..1 << 47).contains(ms))?)),
+        started_at: started_at.parse().ok()?,
     })
 }
 
