@@ -132,6 +132,8 @@ def test_every_language_is_saved_while_idle_and_with_cells_running_and_queued(sa
             failed, counted = execution_of(running), execution_of(queued)
         assert (failed["status"], failed["stdout"], counted["stdout"]) == ("error", "begun\nover\n", "3\n")
         assert "lost" not in failed["error"]["value"]
+        # It ran by itself, and was not started anew for this request.
+        assert counted["replayed"]
     assert count(copy) == ["3"] * 3
 
 

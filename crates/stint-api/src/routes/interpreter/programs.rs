@@ -4,7 +4,7 @@
 //! command: `cell.sh`, with the code as its input. So the guest starts a cell once however often it is
 //! asked, keeps its output for a retry, and counts it as activity. The server remembers nothing.
 //!
-//! A context's directory is in memory, and holds its `definition`, its locks and two FIFOs:
+//! A context's directory is in memory, and holds its `definition`, the latest cell's `code`, its locks and two FIFOs:
 //!
 //! | FIFO | Line | Meaning |
 //! |---|---|---|
@@ -42,7 +42,7 @@ pub enum Exit {
     CellLost,
     /// It went on after the interrupt, so its context was killed.
     CellOverran,
-    /// It did not run. CRIU restores a pipe as root's, so the runner cannot open those of a cell that was waiting.
+    /// It did not run. CRIU restores a pipe as root's, so the runner cannot open it until the guest gives it back.
     CellUnreachable,
     /// There is no such context. For a cell: none that runs, and so the cell did not.
     Absent,

@@ -34,8 +34,10 @@ flock -n 9 || { report queued '' && flock 9; } || exit
 is_running || exit 20
 # Opening a FIFO for reading alone would wait for a writer.
 exec 3<>requests 5<>replies 4<replies
-# The shell moves 0, 1 and 2 about while it redirects, so the runner opens these copies.
-exec 5<&0 6>&1 7>&2
+# After a restore, the runner could not open an input that was closed before the save.
+cat >code || exit
+# The shell moves 1 and 2 about while it redirects, so the runner opens these copies.
+exec 5<code 6>&1 7>&2
 read -r count <count
 count=$((count + 1))
 
