@@ -207,12 +207,13 @@ def test_a_start_says_that_the_live_views_port_is_taken(owner):
 def test_an_unused_desktop_pauses_and_asking_after_it_wakes_nothing(owner):
     sandbox, idle = create_desktop(owner), 3
     sandbox.desktop.start()
-    sandbox.update(idle_pause_seconds=idle)
+    # Without a wake, a pause between two actions would fail the second.
+    sandbox.update(idle_pause_seconds=idle, auto_wake=False)
     until = time.monotonic() + 2 * idle
     while time.monotonic() < until:
-        sandbox.desktop.cursor()
-        assert sandbox.refresh().info["state"] == "running"
         time.sleep(0.5)
+        sandbox.desktop.cursor()
+    sandbox.update(auto_wake=True)
 
     def is_paused():
         time.sleep(patience(1))

@@ -91,6 +91,8 @@ impl Guest {
         (program.spawn.timeout_ms, program.spawn.output_limit) = (Some(millis(timeout)), Some(limit as u64));
         let (mut output, _) = self.launch(program).await?;
         let collected = output.collect(limit, timeout).await?;
+        // A part must not pass for the whole.
+        output.process.stdout_truncated |= collected.has_gap;
         Ok(Ran { process: output.process, stdout: collected.stdout, stderr: collected.stderr })
     }
 
