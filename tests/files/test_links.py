@@ -8,10 +8,14 @@ import tarfile
 import uuid
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
+from http.client import IncompleteRead
 from urllib.parse import urlsplit
 
+import pytest
+
 from support.checks import MIB, eventually, output, refused, settles
-from support.http import route
+from support.http import Http, route
+from support.money import halted
 from support.patience import patience
 
 FILE = "/workspace/file"
@@ -180,6 +184,37 @@ def test_a_keys_limit_and_its_revocation_bind_its_links(server, fetch):
         assert "details" not in told_to_a_stranger
     server.command("key", "revoke", name, "--delete-sandboxes")
     fetch(url).error(410, "link_revoked")
+
+
+def test_blocking_a_key_ends_its_links_and_their_transfers_until_it_is_unblocked(server, fetch):
+    name = f"linker-{uuid.uuid4().hex[:8]}"
+    with server.client(server.create_key(name)) as runtime:
+        sandbox = runtime.sandboxes.create()
+        sandbox.files.write(FILE, "kept")
+        down, up = sandbox.files.download_url(FILE)["url"], sandbox.files.upload_url(FILE)["url"]
+        with half_sent(up) as upload:
+            settles(lambda: uploads_under_way(sandbox), 1)
+            server.command("key", "block", name)
+            fetch(down).error(410, "link_revoked")
+            fetch(up, "PUT", raw=b"new").error(410, "link_revoked")
+            assert halted(sandbox) == ("paused", "key_blocked")
+            upload.sendall(b"b")
+            assert upload.recv(12) == b"HTTP/1.1 409"
+        server.command("key", "unblock", name)
+        sandbox.wake()
+        assert fetch(down).body == b"kept"
+        sandbox.delete()
+
+
+def test_revoking_breaks_off_a_download(sandbox):
+    # More than the sockets on its way can hold.
+    output(sandbox, f"truncate -s 256M {FILE}")
+    url = urlsplit(sandbox.files.download_url(FILE)["url"])
+    with Http(f"http://{url.netloc}").open("GET", url.path) as reply:
+        assert reply.read(MIB) == bytes(MIB)
+        sandbox.files.revoke_links()
+        with pytest.raises((IncompleteRead, ConnectionResetError)):
+            reply.read()
 
 
 def test_links_outlast_the_server_and_reach_neither_its_log_nor_its_database(saver, fetch):
