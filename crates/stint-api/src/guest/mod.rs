@@ -4,6 +4,7 @@ mod call;
 mod failure;
 mod files;
 mod frames;
+mod lines;
 mod output;
 mod processes;
 mod program;
@@ -15,12 +16,13 @@ use std::sync::Arc;
 pub use call::Sender;
 pub use failure::is_the_guests_own;
 pub use files::{Download, Placement};
+pub use lines::Record;
 pub use output::{Event, News, Output};
 pub use program::{Program, Ran};
 use stint_control::Access;
 use stint_core::sandbox::Sandbox;
 use stint_wire::guest::{Process, ProcessKind};
-pub use watches::{Reading, Record, Running};
+pub use watches::{Reading, Running};
 
 /// A running sandbox. It counts as being in use while this, or a call made through it, lives.
 #[derive(Clone)]

@@ -1,16 +1,16 @@
 //! File watches, each of which is a process that prints its changes.
 
-use std::mem;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use stint_core::{Code, Refusal};
 use stint_wire::guest::{Command, Process, ProcessState, RETAINED_OUTPUT_BYTES, Reply, Request};
-use stint_wire::watch::{Ending, Line, MAX_WATCHES, Watch};
+use stint_wire::watch::{Ending, MAX_WATCHES, Watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::call::{ANSWER_TIME, within};
 use super::failure::out_of_turn;
+use super::lines::{Lines, Record};
 use super::{Event, Guest, Program};
 use crate::http::error::Result;
 
@@ -25,13 +25,6 @@ pub struct Running {
     pub id: String,
     pub path: String,
     pub process: Process,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Record {
-    Line(Line),
-    /// This many bytes are no longer retained, or are no whole line.
-    Lost(u64),
 }
 
 pub struct Reading {
@@ -133,67 +126,4 @@ impl Guest {
 
 fn process_id(watch: &str) -> String {
     format!("{PROCESS_PREFIX}{watch}")
-}
-
-/// Cuts output into lines. The cursor only ever rests between two.
-struct Lines {
-    records: Vec<(Record, u64)>,
-    cursor: u64,
-    partial: Vec<u8>,
-}
-
-impl Lines {
-    fn at(cursor: u64) -> Self {
-        Self { records: Vec::new(), cursor, partial: Vec::new() }
-    }
-
-    fn position(&self) -> u64 {
-        self.cursor + self.partial.len() as u64
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            self.partial.extend_from_slice(piece);
-            if !piece.ends_with(b"\n") {
-                continue;
-            }
-            match serde_json::from_slice(&self.partial) {
-                Ok(line) => {
-                    self.cursor += mem::take(&mut self.partial).len() as u64;
-                    self.records.push((Record::Line(line), self.cursor));
-                }
-                Err(_) => self.skip(0),
-            }
-        }
-    }
-
-    /// Gives up the line that was begun, and this many bytes after it.
-    fn skip(&mut self, bytes: u64) {
-        let lost = mem::take(&mut self.partial).len() as u64 + bytes;
-        self.cursor += lost;
-        match self.records.last_mut() {
-            Some((Record::Lost(earlier), cursor)) => (*earlier, *cursor) = (*earlier + lost, self.cursor),
-            _ if lost > 0 => self.records.push((Record::Lost(lost), self.cursor)),
-            _ => {}
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_byte_is_part_of_a_line_or_counted_as_lost_however_it_is_cut() {
-        let text = b"{\"limit\":1}\n{\"limit\":2}\n{\"lim";
-        for (gap, cut) in (0..=12).flat_map(|gap| (gap..=text.len()).map(move |cut| (gap, cut))) {
-            let mut lines = Lines::at(100);
-            lines.skip(gap as u64);
-            lines.push(&text[gap..cut]);
-            lines.push(&text[cut..]);
-            let first = if gap == 0 { Record::Line(Line::Limit(1)) } else { Record::Lost(12) };
-            assert_eq!(lines.records, [(first, 112), (Record::Line(Line::Limit(2)), 124)]);
-            assert_eq!((lines.cursor, lines.position()), (124, 129));
-        }
-    }
 }
