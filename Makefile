@@ -17,12 +17,17 @@ CARGO_BUILD_TESTED = $(CARGO_BUILD) --profile $(PROFILE:debug=dev)
 # -B keeps root's files out of the checkout.
 PYTHON_AS_ROOT = scripts/as-root .venv/bin/python -B
 
-.PHONY: test-cgroup-v2 build run test lint test-rust test-black-box test-all humaneval bench
+.PHONY: test-cgroup-v2 build dist run test lint test-rust test-black-box test-all humaneval bench
 .NOTPARALLEL:
 
 build:
 	@scripts/setup compiler
 	$(CARGO_BUILD) --release
+
+dist:
+	@scripts/setup compiler dist
+	$(CARGO_BUILD) --release
+	@scripts/dist.sh target/release/stint target/dist
 
 run:
 	@scripts/setup host compiler
@@ -33,7 +38,7 @@ run:
 	@scripts/start target/release/stint "$(DATA_DIR)" "$(LISTEN)"
 
 test:
-	@scripts/setup host compiler linters python node browser postgres
+	@scripts/setup host compiler dist linters python node browser postgres
 	@$(MAKE) --no-print-directory lint test-rust test-black-box
 
 lint:
@@ -45,7 +50,7 @@ lint:
 	npm run --silent lint
 	npm run --silent typecheck
 	npm run --silent check-dist --workspace console
-	shellcheck .ci/run scripts/* tests/cgroup_v2/*.sh crates/stint-image/src/*.sh crates/stint-api/src/routes/interpreter/programs/*sh
+	shellcheck .ci/run scripts/* deploy/*.sh deploy/debian/p* tests/cgroup_v2/*.sh crates/stint-image/src/*.sh crates/stint-api/src/routes/interpreter/programs/*sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # The guest's tests make namespaces, so test programs run as root.
@@ -55,7 +60,7 @@ test-rust:
 	cargo test --locked --workspace --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
 test-black-box:
-	@scripts/setup host compiler python node browser
+	@scripts/setup host compiler dist python node browser
 	@scripts/criu.sh >/dev/null
 	@scripts/runsc.sh >/dev/null
 	@scripts/microvm.sh >/dev/null

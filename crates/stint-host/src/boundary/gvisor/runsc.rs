@@ -45,7 +45,7 @@ impl Finder {
         let runsc = open(&path).map_err(|problem| {
             HostError::Unsupported(format!(
                 "the gvisor boundary needs runsc {OLDEST} or newer, and {} {problem}; run \
-                 `STINT_CACHE_DIR={} scripts/runsc.sh` in Stint's source",
+                 `STINT_CACHE_DIR={} scripts/runsc.sh` in Stint's source or its share/stint directory",
                 path.display(),
                 self.cache_dir.display()
             ))

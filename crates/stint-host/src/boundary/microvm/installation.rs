@@ -80,7 +80,8 @@ fn version_in(banner: &str) -> Option<String> {
 }
 
 fn missing(problem: &str) -> HostError {
-    HostError::Unsupported(format!("{problem}; run scripts/microvm.sh"))
+    let remedy = "run scripts/microvm.sh in Stint's source or its share/stint directory";
+    HostError::Unsupported(format!("{problem}; {remedy}"))
 }
 
 #[cfg(test)]

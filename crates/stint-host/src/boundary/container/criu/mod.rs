@@ -75,7 +75,7 @@ impl Finder {
             let ((major, minor), cache) = (OLDEST, self.cache_dir.display());
             HostError::Unsupported(format!(
                 "saving memory needs CRIU {major}.{minor} or newer; install it, or build it with \
-                 `STINT_CACHE_DIR={cache} scripts/criu.sh` in Stint's source"
+                 `STINT_CACHE_DIR={cache} scripts/criu.sh` in Stint's source or its share/stint directory"
             ))
         })
     }
