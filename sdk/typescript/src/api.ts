@@ -16,6 +16,8 @@ export interface Call extends CapacityOptions {
   /** Bytes are sent as they are, and anything else as JSON. */
   body?: unknown;
   headers?: Record<string, string>;
+  /** In place of the client's. */
+  maxRetries?: number;
 }
 
 /**
@@ -117,7 +119,7 @@ export class Api {
 
     const request = { method, url, headers, body, signal: call.signal, timeoutMs: call.timeoutMs ?? timeoutMs };
     try {
-      return await retrying({ ...call, maxRetries }, async () => {
+      return await retrying({ ...call, maxRetries: call.maxRetries ?? maxRetries }, async () => {
         const reply = await exchange(request);
         try {
           if (reply.status >= 300) throw await refusalIn(reply);

@@ -8,6 +8,7 @@ export {
   CommandError,
   ConflictError,
   ConnectionError,
+  ConnectionError as RuntimeConnectionError,
   InvalidRequestError,
   NotFoundError,
   PermissionDeniedError,

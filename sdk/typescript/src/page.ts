@@ -49,12 +49,14 @@ export class Page<T> implements AsyncIterable<T> {
 }
 
 /** `await` it for the first page, or `for await` it for every item. */
-export type Listing<T> = Promise<Page<T>> & AsyncIterable<T> & Pick<Page<T>, "toArray">;
+export type Listing<T> = Promise<Page<T>> & AsyncIterable<T> & Pick<Page<T>, "toArray" | "toList">;
 
 export function listing<T>(fetch: Fetch<T>, from?: string | null): Listing<T> {
   const first = fetch(from ?? undefined).then((page) => new Page(page, fetch));
+  const toArray = async (limit?: number) => (await first).toArray(limit);
   return Object.assign(first, {
-    toArray: async (limit?: number) => (await first).toArray(limit),
+    toArray,
+    toList: toArray,
     async *[Symbol.asyncIterator]() {
       yield* await first;
     },

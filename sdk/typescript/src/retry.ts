@@ -11,7 +11,6 @@ const PATIENCE_MS = new Map([
   ["guest_busy", 5 * MINUTE_MS],
   ["rate_limited", 5 * MINUTE_MS],
   ["image_building", 15 * MINUTE_MS],
-  ["desktop_installing", 15 * MINUTE_MS],
 ]);
 /** How long a stream goes on reconnecting. A command runs on through a restart of the server. */
 const OUTAGE_MS = 5 * MINUTE_MS;

@@ -68,6 +68,8 @@ export class Terminal implements Disposable {
 }
 
 export async function openTerminal(api: Api, { onData, signal, ...query }: TerminalOptions): Promise<Terminal> {
-  const { socket, processId } = await WebSocket.open(api, "GET /v1/sandboxes/{sandbox}/terminal", query, { signal });
+  // Opening one has no idempotency key, so a second attempt could run its command twice.
+  const options = { signal, maxRetries: query.processId ? undefined : 0 };
+  const { socket, processId } = await WebSocket.open(api, "GET /v1/sandboxes/{sandbox}/terminal", query, options);
   return new Terminal(socket, processId, onData);
 }

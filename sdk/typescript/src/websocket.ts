@@ -1,11 +1,10 @@
 // The client's side of RFC 6455, which Node has only from version 22.
 
 import { randomBytes } from "node:crypto";
-import type { Api } from "./api.js";
+import type { Api, Call } from "./api.js";
 import { ByteReader, concat, toBytes } from "./bytes.js";
 import { BrokenReplyError, refusal, throwIfCancelled } from "./errors.js";
 import type { Reply } from "./http.js";
-import type { Cancellable } from "./options.js";
 import type { Input, Route, Schemas } from "./types.js";
 
 const OPCODE = { text: 1, binary: 2, close: 8, ping: 9, pong: 10 };
@@ -35,7 +34,7 @@ export class WebSocket {
     api: Api,
     route: R,
     query: Input<R>,
-    { signal }: Cancellable,
+    { signal, maxRetries }: Pick<Call, "signal" | "maxRetries">,
   ): Promise<{ socket: WebSocket; processId: string | undefined }> {
     const headers = {
       connection: "Upgrade",
@@ -43,7 +42,7 @@ export class WebSocket {
       "sec-websocket-version": "13",
       "sec-websocket-key": randomBytes(16).toString("base64"),
     };
-    const socket = await api.send(route, { query, headers, signal, timeoutMs: SILENCE_MS }, (reply) => {
+    const socket = await api.send(route, { query, headers, signal, maxRetries, timeoutMs: SILENCE_MS }, (reply) => {
       if (reply.status === 101) return new WebSocket(reply);
       throw refusal({ message: "The WebSocket was not accepted.", hint: "A proxy in front must pass upgrades." });
     });

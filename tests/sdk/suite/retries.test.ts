@@ -61,6 +61,16 @@ test("a command, a process, its input and a cell each happen once", async () => 
   assert.equal(await output(direct, "cat runs"), "buffered\nstreamed\nspawned\ntyped\ncell");
 });
 
+test("opening a terminal is tried once, unless it only attaches", async () => {
+  using proxy = await startProxy({ maxRetries: 1 });
+  const sandbox = await proxy.runtime.sandboxes.get(direct.id);
+  const lost = { status: 502, body: "" };
+  proxy.spoil(/terminal/, lost, lost, lost);
+  await refused(sandbox.terminal({ command: "true" }), "request_failed");
+  await refused(sandbox.terminal({ processId: "earlier" }), "request_failed");
+  assert.deepEqual([proxy.seen(/command=/).length, proxy.seen(/processId=/).length], [1, 2]);
+});
+
 test("a stream that keeps breaking resumes at the exact byte", async () => {
   using proxy = await startProxy({ maxRetries: 1 });
   const sandbox = await proxy.runtime.sandboxes.get(direct.id);

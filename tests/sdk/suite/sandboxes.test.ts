@@ -90,7 +90,7 @@ test("lists walk every page, and stopAll and deleteAll take only their labels", 
 
   assert.deepEqual(await runtime.sandboxes.deleteAll({ labels }), { deleted: ids(made), failed: [] });
   assert.deepEqual(await runtime.sandboxes.deleteAll({ labels }), { deleted: [], failed: [] });
-  assert.deepEqual(await all(runtime.sandboxes.list({ labels })), []);
+  assert.deepEqual(await runtime.sandboxes.list({ labels }).toList(), []);
   assert.deepEqual(ids(await all(runtime.sandboxes.list({ labels, includeStopped: true }))), ids(made));
   assert.equal((await other.refresh()).state, "running");
 });
