@@ -8,6 +8,12 @@ PROFILE ?= debug
 WORKERS ?= 3
 # The boundaries that get the whole black-box suite, and those that get only its subset.
 ON ?= --boundary container --subset gvisor --subset microvm
+# The soak's length, and how many of its turns are under way on average.
+MINUTES ?= 30
+PACE ?= 0.5
+# For the soak and for schemathesis.
+SEED ?= 1
+FUZZ_SECONDS ?= 180
 
 export PATH := $(PATH):$(HOME)/.cargo/bin
 export STINT_BIN = $(CURDIR)/target/$(PROFILE)/stint
@@ -16,8 +22,10 @@ CARGO_BUILD = cargo build --locked --target-dir target
 CARGO_BUILD_TESTED = $(CARGO_BUILD) --profile $(PROFILE:debug=dev)
 # -B keeps root's files out of the checkout.
 PYTHON_AS_ROOT = scripts/as-root .venv/bin/python -B
+TEST_MODULE = scripts/as-root env PYTHONPATH=tests .venv/bin/python -B -m
 
 .PHONY: test-cgroup-v2 build dist run test lint test-rust test-black-box test-all humaneval bench
+.PHONY: soak test-schema fuzz
 .NOTPARALLEL:
 
 build:
@@ -44,6 +52,7 @@ test:
 lint:
 	@scripts/setup compiler linters python node
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
@@ -76,6 +85,26 @@ test-cgroup-v2:
 	@scripts/microvm.sh >/dev/null
 	$(CARGO_BUILD_TESTED)
 	scripts/as-root scripts/cgroup-v2.sh $(STINT_BIN) $(ARGS)
+
+soak:
+	@scripts/setup host compiler python
+	@scripts/criu.sh >/dev/null
+	@scripts/runsc.sh >/dev/null
+	@scripts/microvm.sh >/dev/null
+	$(CARGO_BUILD_TESTED)
+	$(TEST_MODULE) soak --minutes $(MINUTES) --pace $(PACE) --seed $(SEED)
+
+test-schema:
+	@scripts/setup host compiler python schemathesis
+	@scripts/criu.sh >/dev/null
+	$(CARGO_BUILD_TESTED)
+	$(TEST_MODULE) schema --seed $(SEED) $(ARGS)
+
+fuzz:
+	@scripts/setup compiler fuzzer
+	mkdir -p fuzz/corpus
+	cd fuzz && cargo run --release --target-dir target --target "$$(rustc --print host-tuple)" -- corpus seeds \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -artifact_prefix=target/ -print_final_stats=1
 
 humaneval:
 	$(if $(FILE),,$(error Name the tasks: make humaneval FILE=HumanEval.jsonl.gz))

@@ -9,12 +9,11 @@ from http.client import HTTPException
 
 import pytest
 
-from support import host
 from support.census import Census
 from support.checks import eventually, output, settles, until_file
 from support.http import route
 from support.money import assert_balanced
-from support.pool import pool_of
+from support.pool import shelved
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", "6"))
 SEED = int(os.environ.get("KILL_SEED", "0"))
@@ -26,12 +25,6 @@ WITNESS = f"memory=kept; while :; do {until_file('ask')}; rm ask; echo $memory >
 def assert_whole(sandbox):
     ask = "rm -f answer; touch ask; until [ -s answer ]; do sleep 0.02; done"
     assert output(sandbox, f"{ask}; cat answer note") == "kept\nwritten"
-
-
-def shelved(server):
-    pool = pool_of(server)
-    shelves = [shelf for shelf in host.listing(pool) if not shelf.startswith("templates-")]
-    return {(shelf, name) for shelf in shelves for name in host.listing(f"{pool}/{shelf}")}
 
 
 class Save:

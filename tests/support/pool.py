@@ -18,3 +18,10 @@ def pool_of(server: Server) -> Path:
 
 def is_marked(path: Path) -> bool:
     return GUEST_KERNEL_MARK in os.listxattr(path)
+
+
+def shelved(server: Server) -> set[tuple[str, str]]:
+    """All that is in the pool but the templates, which stay."""
+    pool = pool_of(server)
+    shelves = [shelf for shelf in host.listing(pool) if not shelf.startswith("templates-")]
+    return {(shelf, name) for shelf in shelves for name in host.listing(f"{pool}/{shelf}")}

@@ -1,0 +1,1 @@
+"""`make test-schema`: the HTTP API under schemathesis."""
