@@ -1,6 +1,7 @@
 //! Commands on a data directory. They need no key, and so are for a person on the host.
 
 mod account;
+mod backup;
 mod budget;
 mod credit;
 mod data_dir;
@@ -45,6 +46,10 @@ pub enum Command {
     Audit(history::Audit),
     /// Pause every sandbox, and end the server and its host process
     Down(settings::Location),
+    /// Write a data directory to one archive, after `stint down`
+    Backup(backup::Backup),
+    /// Unpack a backup into an empty data directory
+    Restore(backup::Restore),
 }
 
 /// A family of commands that act on an existing data directory.
@@ -70,6 +75,8 @@ impl Command {
             Self::Events(events) => block_on(events.run()),
             Self::Audit(audit) => block_on(audit.run()),
             Self::Down(location) => block_on(down::run(location)),
+            Self::Backup(backup) => block_on(backup.run()),
+            Self::Restore(restore) => block_on(restore.run()),
         }?;
         Ok(ExitCode::SUCCESS)
     }
