@@ -10,7 +10,7 @@ if [[ $(findmnt --noheadings --list --output FSTYPE --types cgroup,cgroup2) != c
 fi
 echo "Linux $(uname -r), $(systemctl --version | sed -n 1p), in cgroup $(</proc/self/cgroup)"
 
-# As docs/configuration.md has it.
+# As docs/operations.md has it.
 install stint /usr/local/bin
 install --mode 644 deploy/*.service /etc/systemd/system
 
