@@ -7,6 +7,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 import time
 from pathlib import Path
 
@@ -121,6 +122,7 @@ def test_a_key_is_pointed_out_once_it_nears_its_limit(person):
         person.put(f"{account}/keys/{key['id']}/limit", {"dailyLimitMicros": int(key["spentMicros"] / share)}).ok()
         warnings = person.get(f"{account}/overview").ok()["warnings"]
         assert [(it["kind"], it["key"]["name"]) for it in warnings] == expected
+    assert re.fullmatch(r"It has spent 8\d% of its \$[\d.]+ in 24 hours\.", warnings[0]["message"])
 
 
 def test_the_usage_file_has_every_line_once(seeded, person):

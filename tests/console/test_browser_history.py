@@ -65,7 +65,9 @@ def test_the_overview_ranks_the_history_and_rests_in_a_hidden_tab(site, console)
     with database(site) as db:
         [[settled]] = db.execute("SELECT SUM(charged) FROM ledger")
     # The live sandboxes add a little that is not settled yet.
-    assert float(console.stat("Spent in 30 days").inner_text()[1:]) == pytest.approx(settled / 1e6, abs=0.01)
+    total = console.stat("Spent in 30 days").locator(".money")
+    assert float(total.get_attribute("title")[1:]) == pytest.approx(settled / 1e6, abs=0.01)
+    expect(total).to_have_text(re.compile(r"^\$\d+\.\d\d$"))
     assert console.page.locator("*").count() < 1000
 
     def polls_in_a_minute(visibility):

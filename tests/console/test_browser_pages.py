@@ -129,7 +129,7 @@ def test_credit_and_account_limits_change_and_are_audited(console, account, oper
     console.follow("Audit log")
     console.choose("Action", "Credit")
     expect(console.rows("Audit entries")).to_have_text(
-        [re.compile("Credit made unlimited.*admin"), re.compile(r"Credit granted.*\$1,234\.000057.*adminConsole")]
+        [re.compile("Credit made unlimited.*admin"), re.compile(r"Credit granted\$1,234\.000057adminConsole")]
     )
 
 

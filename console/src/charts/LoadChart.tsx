@@ -6,7 +6,7 @@ import { Canvas, look } from "./Canvas";
 
 const MINUTE = 60_000;
 const DAY = 1440 * MINUTE;
-const TICK_GAPS = [5, 15, 120, 360, 2880, 10_080].map((minutes) => minutes * MINUTE);
+const TICK_GAPS = [1, 2, 5, 15, 30, 120, 360, 720, 2880, 10_080].map((minutes) => minutes * MINUTE);
 
 export interface Reading {
   at: number;

@@ -4,7 +4,7 @@ import type { Costs } from "../api/types";
 import { utcDay } from "../lib/format";
 import { dollars, sum } from "../lib/money";
 import { colorOf } from "../lib/theme";
-import { Money } from "../ui/Money";
+import { BriefMoney } from "../ui/Money";
 import { Canvas, look } from "./Canvas";
 
 const PRODUCTS: [field: keyof Costs, title: string, color: string][] = [
@@ -26,7 +26,7 @@ export function SpendLegend({ days }: { days: Day[] }) {
         <li key={field}>
           <i style={{ background: `var(--${color})` }} />
           <span className="muted">{title}</span>
-          <Money micros={sum(days.map((day) => day[field]))} />
+          <BriefMoney micros={sum(days.map((day) => day[field]))} />
         </li>
       ))}
     </ul>

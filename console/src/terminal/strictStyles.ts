@@ -2,6 +2,7 @@
 // Here the same styles go through the CSS object model, which the policy allows.
 
 const plainElement: (tag: string, options?: ElementCreationOptions) => HTMLElement =
+  // eslint-disable-next-line @typescript-eslint/no-deprecated -- only its overload for obsolete tags is
   document.createElement.bind(document);
 
 /** Stands in for a <style> element, with a constructed style sheet behind it. */

@@ -5,7 +5,7 @@ import { useKeys, useRoutes } from "../../api/account";
 import { read, withQuery } from "../../api/client";
 import { type ReadPage, STEADY, usePages } from "../../api/queries";
 import type { Page as PageOf } from "../../api/types";
-import { sentence } from "../../lib/format";
+import { sentence, shortId } from "../../lib/format";
 import { useChoice } from "../../lib/hooks";
 import { dollars } from "../../lib/money";
 import { Card } from "../../ui/Card";
@@ -42,6 +42,8 @@ const GROUPS = {
 };
 const VIA: Record<string, string> = { api: "API key", cli: "Host", console: "Console", runtime: "Automatic" };
 
+const IDS = /\b[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\b/g;
+
 const readPage: ReadPage<PageOf<Entry>> = async (path, before, signal) => {
   const { events, next } = await read<{ events: Entry[]; next: string | null }>(withQuery(path, { before }), signal);
   return { data: events, nextCursor: next };
@@ -51,7 +53,8 @@ const readPage: ReadPage<PageOf<Entry>> = async (path, before, signal) => {
 function summary({ detail }: Entry): string {
   const shown = Object.entries<unknown>({ name: null, ...detail }).flatMap(([name, value]) => {
     const words = name.replace(/(.)Micros$/, "$1").replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`);
-    if (typeof value === "number") return `${words} ${/micros$/i.test(name) ? dollars(value) : value}`;
+    if (name === "micros" && typeof value === "number") return dollars(value);
+    if (typeof value === "number") return `${words} ${name.endsWith("Micros") ? dollars(value) : value}`;
     if (typeof value === "string") return ["name", "method", "route"].includes(name) ? value : `${words} ${value}`;
     return value === true ? words : [];
   });
@@ -76,7 +79,12 @@ export function Audit() {
       from: "tablet",
       cell: (entry) => {
         const key = entry.detail?.name ? undefined : keys?.find(({ id }) => id === entry.target.id);
-        return <span className="muted">{[key?.name, summary(entry)].filter(Boolean).join(" · ")}</span>;
+        const line = [key?.name, summary(entry)].filter(Boolean).join(" · ") || entry.target.id;
+        return (
+          <span className="muted" title={line}>
+            {line.replace(IDS, shortId)}
+          </span>
+        );
       },
     },
     { title: "By", from: "tablet", cell: ({ actor }) => actor.name ?? "Stint" },

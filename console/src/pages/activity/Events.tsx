@@ -29,17 +29,17 @@ interface Event {
   type: string;
   createdAt: string;
   owner: Named | null;
-  data: { sandbox?: Resource; snapshot?: Resource; volume?: Resource };
+  data: { sandbox?: Resource; snapshot?: Resource; volume?: Resource; image?: Resource };
 }
 
 const TYPES: [string, string][] = [
   ["", "Any type"],
-  ...["sandbox", "snapshot", "volume", "credit"].map((group): [string, string] => [`${group}.`, `${group}.*`]),
+  ...["sandbox", "snapshot", "volume", "image", "credit"].map((group): [string, string] => [`${group}.`, `${group}.*`]),
   ...Object.keys(EVENT_TYPES).map((type): [string, string] => [type, type]),
 ];
 
-function Subject({ data: { sandbox, snapshot, volume }, owner }: Event) {
-  const stored = snapshot ?? volume;
+function Subject({ data: { sandbox, snapshot, volume, image }, owner }: Event) {
+  const stored = snapshot ?? volume ?? image;
   if (!sandbox) return stored ? nameOf(stored) : (owner?.name ?? "The account");
   return (
     <div className="row single">
@@ -59,7 +59,18 @@ export function Events() {
   const pages = usePages<Event>(useRoutes()("/v1/events", { type }), { every: STEADY });
   const columns: Column<Event>[] = [
     { title: "Type", cell: ({ type }) => <EventBadge type={type} /> },
-    { title: "About", kind: "fill", cell: Subject },
+    {
+      title: "About",
+      kind: "fill",
+      cell: (event) => (
+        <>
+          <Subject {...event} />
+          <div className="small" data-only="phone">
+            <Moment at={event.createdAt} />
+          </div>
+        </>
+      ),
+    },
     { title: "Key", from: "tablet", cell: ({ owner }) => (owner ? <KeyLink of={owner} /> : NONE) },
     { title: "Time", kind: "number", from: "tablet", cell: ({ createdAt }) => <Moment at={createdAt} /> },
     {

@@ -34,6 +34,11 @@ const COLUMNS: Column<Key>[] = [
           <KeyLink of={key} />
         </span>
         {(key.console || key.readOnly || key.accountWide) && <span className="clip muted small">{scopeOf(key)}</span>}
+        {(key.blocked ?? key.revokedAt) && (
+          <span data-only="phone">
+            <KeyBadge of={key} />
+          </span>
+        )}
       </>
     ),
   },

@@ -29,7 +29,6 @@ export function LimitsFields({ draft: { values, bind, set } }: { draft: Draft<Li
     <>
       <Card title="Spending" about="Charges in any 24 hours never pass the limit. Sandboxes halt before they would.">
         <div className="fields">
-          {" "}
           <MoneyField label="Daily limit" placeholder="No limit" {...bind("dailyLimit")} />
         </div>
       </Card>

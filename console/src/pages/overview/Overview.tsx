@@ -8,7 +8,7 @@ import { count } from "../../lib/format";
 import { useChoice } from "../../lib/hooks";
 import { Card, Stat, Stats } from "../../ui/Card";
 import { Loaded } from "../../ui/Loaded";
-import { Money } from "../../ui/Money";
+import { BriefMoney } from "../../ui/Money";
 import { Notice } from "../../ui/Notice";
 import { Page } from "../../ui/Page";
 import { Segments, optionsOf } from "../../ui/Select";
@@ -74,31 +74,31 @@ function Headline({ figures: { now, days, totalMicros, idleSavedMicros, account 
         label="Spent today"
         note={
           <>
-            <Money micros={now.hourlyMicros} /> an hour now
+            <BriefMoney micros={now.hourlyMicros} /> an hour now
           </>
         }
       >
-        <Money micros={today ? totalOf(today) : 0} />
+        <BriefMoney micros={today ? totalOf(today) : 0} />
       </Stat>
       <Stat
         label={`Spent in ${days.length} days`}
         note={
           <>
-            <Money micros={BigInt(totalMicros) / BigInt(days.length)} /> a day
+            <BriefMoney micros={BigInt(totalMicros) / BigInt(days.length)} /> a day
           </>
         }
       >
-        <Money micros={totalMicros} />
+        <BriefMoney micros={totalMicros} />
       </Stat>
       <Stat label="Saved by idle pause" note="Had they kept running">
-        <Money micros={idleSavedMicros} />
+        <BriefMoney micros={idleSavedMicros} />
       </Stat>
       <Stat
         label="Credit runway"
         note={
           credit ? (
             <>
-              <Money micros={credit.availableMicros} /> left
+              <BriefMoney micros={credit.availableMicros} /> left
             </>
           ) : (
             "Not prepaid"

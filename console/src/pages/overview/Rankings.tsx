@@ -5,7 +5,7 @@ import type { Overview } from "../../api/types";
 import { type Micros, share } from "../../lib/money";
 import { Card } from "../../ui/Card";
 import { Meter } from "../../ui/Meter";
-import { Money } from "../../ui/Money";
+import { BriefMoney } from "../../ui/Money";
 
 const SHOWN = 5;
 
@@ -34,7 +34,7 @@ function Ranking({ title, entries, all, empty }: { title: string; entries: Entry
                 {title}
               </Link>
               <Meter value={share(micros, dearest)} label="Share of the dearest" />
-              <Money aligned micros={micros} />
+              <BriefMoney micros={micros} />
             </li>
           ))}
         </ol>

@@ -34,6 +34,16 @@ function rangeFor({ state, lastActiveAt }: Sandbox): keyof typeof RANGES {
   return optionsOf(RANGES)[HOURS.findIndex((span) => hours < span)]?.[0] ?? "30d";
 }
 
+const LEAST_SPAN = 120_000;
+
+/** The part of the range in which the sandbox existed, so that a short life is more than a sliver. */
+function axisOf({ createdAt, deletedAt }: Sandbox, metrics: Metrics) {
+  const step = metrics.stepSeconds * 1000;
+  const [first, last] = [Date.parse(metrics.since), Date.parse(metrics.until)];
+  const until = deletedAt ? Math.min(last, Date.parse(deletedAt) + step) : last;
+  return { step, until, since: Math.min(Math.max(first, Date.parse(createdAt) - step), until - LEAST_SPAN) };
+}
+
 const percent = (value: number) => `${rounded(value)}%`;
 
 export function Load({ sandbox }: { sandbox: Sandbox }) {
@@ -45,8 +55,9 @@ export function Load({ sandbox }: { sandbox: Sandbox }) {
       actions={<Segments label="Range" options={optionsOf(RANGES)} value={range} onChange={setRange} />}
     >
       <Loaded query={query}>
-        {({ since, until, stepSeconds, memoryLimitBytes, latest, points }) => {
-          const axis = { since: Date.parse(since), until: Date.parse(until), step: stepSeconds * 1000 };
+        {(metrics) => {
+          const { memoryLimitBytes, latest, points } = metrics;
+          const axis = axisOf(sandbox, metrics);
           const readings = (mean: keyof Omit<Point, "at">, peak: keyof Omit<Point, "at">) =>
             points.map((point) => ({ at: Date.parse(point.at), mean: point[mean], peak: point[peak] }));
           return (

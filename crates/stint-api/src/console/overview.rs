@@ -38,8 +38,9 @@ fn day((start, day): (&Timestamp, &Day)) -> Value {
 }
 
 fn warning((warning, key): (Warning, KeyStanding), burst_creates: u32) -> Value {
-    let spending =
-        format!("It has spent {} of its {} in 24 hours", key.spent(), key.daily.limit.unwrap_or_default());
+    let limit = key.daily.limit.unwrap_or_default();
+    let percent = key.spent().0.saturating_mul(100).checked_div(limit.0).unwrap_or(100);
+    let spending = format!("It has spent {percent}% of its {limit} in 24 hours");
     let message = match warning {
         Warning::Looping => format!("It has just created {burst_creates} or more sandboxes within a minute."),
         Warning::AtLimit => format!("{spending}, and what is left is too little to run a sandbox."),
