@@ -101,8 +101,9 @@ def test_a_previews_page_reaches_neither_the_session_nor_the_routes(site, browse
     routes = f"/accounts/{account['id']}"
     api = f"{origin}/console/api{routes}"
 
-    def credit():
-        return operator.get(routes).ok()["credit"]
+    def grants():
+        """Not the balance, which the running sandbox draws on."""
+        return [grant["micros"] for grant in operator.get(f"{routes}/credit").ok()["data"]]
 
     with browser.new_context() as context:
         own = ConsoleTab(context.new_page(), origin)
@@ -124,9 +125,9 @@ def test_a_previews_page_reaches_neither_the_session_nor_the_routes(site, browse
         assert not guest.evaluate(SOCKET_OPENS, terminal)
         guest.evaluate(FRAME, f"{origin}/console/")
         assert not guest.frames[1].url.startswith(origin)
-        assert credit() is None
+        assert grants() == []
 
         assert account["name"] in own.page.evaluate(READ, f"{api}?csrf={token}")
         assert own.page.evaluate(ADD_CREDIT, [f"{api}/credit", token])[0] == 200
         assert own.page.evaluate(SOCKET_OPENS, terminal)
-        assert credit()["balanceMicros"] == 5
+        assert grants() == [5]
