@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from support import internet as net
-from support.checks import MIB, eventually, output, until_file
+from support.checks import MIB, eventually, output, settles, until_file
 from support.money import assert_balanced
 from support.pool import GUEST_KERNEL_MARK, is_marked, pool_of
 from support.server import Server
@@ -86,8 +86,8 @@ def test_everything_comes_back_in_an_empty_directory(machines, internet, tmp_pat
         snapshot, marked = (stopped.snapshot(mode="disk")["id"] for _ in range(2))
         os.setxattr(pool_of(old) / "snapshots-v1" / marked / "disk", GUEST_KERNEL_MARK, b"1")
         stopped.stop()
-        volume = runtime.volumes.create(16)["id"]
-        unsaved = runtime.sandboxes.create(**SMALL, volumes=[{"volume_id": volume, "path": "/data"}])
+        volume = runtime.volumes.create(64)["id"]
+        unsaved = runtime.sandboxes.create(**SMALL, volumes=[{"volume_id": volume, "path": "/data", "mode": "rw"}])
         output(unsaved, "echo unsynced >/data/note; echo own >note")
 
     assert_refused(old.command("backup", backup, check=False), "stint down")
@@ -112,12 +112,12 @@ def test_everything_comes_back_in_an_empty_directory(machines, internet, tmp_pat
     assert len(usage.splitlines()) == 2
     with new.start().client(key) as runtime:
         paused, stopped, unsaved = (runtime.sandboxes.get(it.id) for it in (paused, stopped, unsaved))
-        assert [it.state for it in (paused, stopped, unsaved)] == ["paused", "stopped", "stopped"]
+        settles(lambda: [it.refresh().state for it in (paused, stopped, unsaved)], ["paused", "stopped", "stopped"])
 
         output(paused, "touch go")
         assert paused.process(process.id).wait().stdout == "kept\n"
-        assert output(paused, 'curl -fsS -H "Authorization: $TOKEN" https://a.test/hello') == "hello"
-        assert internet.a.requests[-1][1]["authorization"] == "canary"
+        assert output(paused, 'curl -fsS -H "Authorization: Bearer $TOKEN" https://a.test/hello') == "hello"
+        assert internet.a.requests[-1][1]["authorization"] == "Bearer canary"
 
         stopped.restart()
         for holder in (stopped, runtime.sandboxes.create(snapshot=snapshot)):
