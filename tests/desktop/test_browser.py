@@ -1,6 +1,7 @@
 """Chromium on the desktop: a page served in the sandbox is driven, and its server sees the input."""
 
 import shutil
+import time
 from urllib.parse import urlsplit
 
 import pytest
@@ -117,10 +118,16 @@ def test_chromium_calls_nobody_by_itself(form, owner):
     def asked_for():
         return {entry["host"] for entry in owner.request("GET", f"/v1/sandboxes/{form.sandbox.id}/network/log")["data"]}
 
+    def titles():
+        return [window["title"] for window in form.sandbox.desktop.windows()]
+
     form.sandbox.desktop.open("http://control.test/")
     eventually(lambda: "control.test" in asked_for(), "the look-up of the page")
+    # By default, the error page has Chromium try Google's name servers.
+    settles(titles, ["control.test - Chromium"])
+    time.sleep(2)
     form.sandbox.desktop.press("ctrl+w")
-    settles(lambda: [window["title"] for window in form.sandbox.desktop.windows()], ["Grüße 世界 - Chromium"])
+    settles(titles, ["Grüße 世界 - Chromium"])
     assert asked_for() == {"control.test"}
 
 

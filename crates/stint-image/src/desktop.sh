@@ -39,6 +39,7 @@ mkdir -p /etc/chromium/policies/managed
 cat >/etc/chromium/policies/managed/stint.json <<'END'
 {
   "AIModeSettings": 1,
+  "AlternateErrorPagesEnabled": false,
   "BackgroundModeEnabled": false,
   "BookmarkBarEnabled": false,
   "BrowserNetworkTimeQueriesEnabled": false,
