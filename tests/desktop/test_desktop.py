@@ -11,7 +11,7 @@ from PIL import Image
 from support.checks import concurrently, eventually, output, refused, settles
 from support.desktop import area_of, create_desktop, picture
 from support.http import route
-from support.patience import patience
+from support.money import halted
 from support.previews import UPGRADE, Visitor
 
 RED = (255, 0, 0)
@@ -213,15 +213,13 @@ def test_an_unused_desktop_pauses_and_asking_after_it_wakes_nothing(owner):
     while time.monotonic() < until:
         time.sleep(0.5)
         sandbox.desktop.cursor()
-    sandbox.update(auto_wake=True)
+    assert halted(sandbox) == ("paused", "idle")
 
-    def is_paused():
-        time.sleep(patience(1))
-        return state(owner, sandbox) == {"state": "unknown"}
-
-    eventually(is_paused, "the pause", 60)
-    assert sandbox.refresh().info["state"] == "paused"
+    # Asking takes some CPU, which only this mode never counts.
+    sandbox.update(auto_wake=True, idle_mode="requests")
     assert picture(sandbox.desktop.screenshot()).size == (1280, 800)
+    settles(lambda: state(owner, sandbox), {"state": "unknown"})
+    assert halted(sandbox) == ("paused", "idle")
 
 
 @pytest.mark.only_on("container", reason="Which image a name stands for is the server's choice alone.")

@@ -150,5 +150,6 @@ def test_a_command_keeps_its_artifacts_on_disk_and_in_a_fork(saver, save, fetch)
         *_, end = each.process(process.id).output()
         assert sizes(end) == {"before": 1, "after": 2}
         each.files.write(f"{OUT}/after", each.id)
-        assert fetch(end["artifacts"][1]["url"]).body.decode() == each.id
+        urls = {artifact["path"]: artifact["url"] for artifact in end["artifacts"]}
+        assert fetch(urls[f"{OUT}/after"]).body.decode() == each.id
         each.delete()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import socket
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -37,6 +38,10 @@ async def serve(port: int, key: str, vnc: Path) -> None:
     app.add_routes([web.static("/novnc", NOVNC)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
+    # gVisor would let this listener shadow one that is bound to every address.
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", port)) == 0:
+            raise Failed(f"the live view needs port {port}, on which another program listens")
     try:
         await web.TCPSite(runner, "127.0.0.1", port).start()
     except OSError as error:
