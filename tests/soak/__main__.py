@@ -65,7 +65,9 @@ class Soak:
         with self.record.check("leftovers"):
             books.assert_nothing_is_left(self.rig)
         with self.record.check("leaks"):
-            baseline.assert_regained()
+            baseline.assert_counts_regained()
+        with self.record.check("space"):
+            baseline.assert_space_regained()
         with self.record.check("the ledger"):
             self.ledger = books.assert_ledger_agrees(self.rig)
         with self.record.check("webhooks"):

@@ -91,10 +91,12 @@ class Baseline:
         self._census, self._shelved = Census(server), shelved(server)
         self.readings = [self._read()]
 
-    def assert_regained(self) -> None:
+    def assert_counts_regained(self) -> None:
         self._use_built_in_images()
         self._census.assert_empty()
         settles(lambda: shelved(self._server), self._shelved)
+
+    def assert_space_regained(self) -> None:
         first = self.readings[0]
         eventually(lambda: self._read().pool_bytes <= first.pool_bytes + POOL_SLACK, f"the pool to fall to {first}")
         self.readings.append(self._read())
