@@ -15,6 +15,9 @@ PACE ?= 0.5
 SEED ?= 1
 FUZZ_SECONDS ?= 180
 
+# What `make test-cluster` runs through a host that owns no sandbox.
+THROUGH_A_HOST = $(addprefix tests/,functional state files interpreter previews mcp_server compat sdk)
+
 export PATH := $(PATH):$(HOME)/.cargo/bin
 export STINT_BIN = $(CURDIR)/target/$(PROFILE)/stint
 
@@ -24,7 +27,7 @@ CARGO_BUILD_TESTED = $(CARGO_BUILD) --profile $(PROFILE:debug=dev)
 PYTHON_AS_ROOT = scripts/as-root .venv/bin/python -B
 TEST_MODULE = scripts/as-root env PYTHONPATH=tests .venv/bin/python -B -m
 
-.PHONY: test-cgroup-v2 build dist run test lint test-rust test-black-box test-all humaneval bench
+.PHONY: test-cluster test-cgroup-v2 build dist run test lint test-rust test-black-box test-all humaneval bench
 .PHONY: soak test-schema fuzz
 .NOTPARALLEL:
 
@@ -105,6 +108,11 @@ fuzz:
 	mkdir -p fuzz/corpus
 	cd fuzz && cargo run --release --target-dir target --target "$$(rustc --print host-tuple)" -- corpus seeds \
 		-max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -artifact_prefix=target/ -print_final_stats=1
+
+# The cluster's own tests, and then the SDK's suite through a host that owns no sandbox.
+test-cluster:
+	@scripts/setup postgres
+	@$(MAKE) --no-print-directory test-black-box ON="--cluster" ARGS="$(or $(ARGS),tests/cluster $(THROUGH_A_HOST))"
 
 humaneval:
 	$(if $(FILE),,$(error Name the tasks: make humaneval FILE=HumanEval.jsonl.gz))

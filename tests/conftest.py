@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("support")
 from withruntime import Runtime  # noqa: E402
 
 from support import boundaries  # noqa: E402
+from support.cluster import Cluster, Services  # noqa: E402
 from support.http import Http  # noqa: E402
 from support.server import Server, binary_under_test  # noqa: E402
 
@@ -38,7 +39,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     report = yield
     if report.failed:
         for name, fixture in getattr(item, "funcargs", {}).items():
-            if isinstance(fixture, Server):
+            if isinstance(fixture, Server | Cluster):
                 report.sections.append((f"log of {name}", fixture.logs()[-3000:]))
     return report
 
@@ -51,8 +52,37 @@ def binary(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="session")
-def server(binary: Path, boundary: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+def services(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Services]:
+    with ExitStack() as cleanup:
+        yield Services(tmp_path_factory.mktemp("services"), cleanup)
+
+
+@pytest.fixture(scope="session")
+def make_cluster(
+    binary: Path, boundary: str, services: Services, tmp_path_factory: pytest.TempPathFactory
+) -> Callable[[], AbstractContextManager[Cluster]]:
+    """Gives a cluster that has no hosts yet, and purges them afterwards."""
+
+    @contextmanager
+    def make() -> Iterator[Cluster]:
+        with ExitStack() as cleanup:
+            yield Cluster(services, binary, boundary, tmp_path_factory.mktemp("cluster"), cleanup)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def server(
+    request: pytest.FixtureRequest, binary: Path, boundary: str, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Server]:
     """The shared server. A test that kills, configures or counts takes `own_server` or `make_server`."""
+    if request.config.getoption("cluster"):
+        with request.getfixturevalue("make_cluster")() as cluster:
+            front, *_ = [cluster.add(name) for name in ("front", "b", "c")]
+            # So it owns nothing, and every request about a sandbox goes through it to another host.
+            front.command("host", "drain")
+            yield front
+        return
     shared = Server(binary, tmp_path_factory.mktemp("shared"), boundary, env={"STINT_MIN_SECONDS": "1"})
     try:
         yield shared.start()

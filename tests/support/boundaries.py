@@ -14,6 +14,7 @@ MARKERS = [
     "only_on(*boundaries, reason): the test is deselected on other boundaries",
     "once: the boundary makes no difference, so the test runs on the first only",
     "subset: what --subset runs",
+    "one_machine: it looks at the shared server's own files or processes, so --cluster leaves it out",
     "core: quick container tests of all that rests on the host's kernel and cgroups",
 ]
 
@@ -22,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     repeatable = {"action": "append", "choices": BOUNDARIES, "default": []}
     parser.addoption("--boundary", **repeatable, help="run every test on this boundary (default: container)")
     parser.addoption("--subset", **repeatable, help="run only the tests marked `subset` on this boundary")
+    parser.addoption("--cluster", action="store_true", help="make the shared server a host that owns no sandbox")
     parser.addoption("--kvm", action="store_true", help="run microVMs on KVM; otherwise /dev/kvm is never opened")
 
 
@@ -72,6 +74,9 @@ def boundary_of(item: pytest.Item) -> str | None:
 
 def applies(item: pytest.Item) -> bool:
     boundary, whole = boundary_of(item), in_full(item.config)
+    is_private = "make_server" in getattr(item, "fixturenames", ())
+    if item.config.getoption("cluster") and (is_private or item.get_closest_marker("one_machine")):
+        return False
     for marker in item.iter_markers("only_on"):
         if not (marker.args and set(marker.args) <= set(BOUNDARIES) and marker.kwargs.get("reason") and boundary):
             raise pytest.UsageError(f"{item.nodeid}: only_on needs boundaries, a reason, and a test that has a server")

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,13 @@ def cgroups(pid: int | str) -> dict[str, Path]:
                 if (kind == "cgroup" and controller in options.split(",")) or (kind == "cgroup2" and not controller):
                     found[controller] = Path(point + path)
     return found
+
+
+def cgroup_parents(data_dir: Path) -> list[Path]:
+    """The cgroups that hold a data directory's sandboxes."""
+    found = data_dir.stat()
+    paths = map(Path, re.findall(r'"(/[^"]*)"', read(data_dir / "cgroups.json")))
+    return [path for path in paths if path.name == f"stint-{found.st_dev:x}-{found.st_ino:x}"]
 
 
 def cpu_counters(pid: int) -> dict[str, int]:

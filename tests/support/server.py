@@ -43,6 +43,8 @@ class Server:
         self.settings = {"listen": "127.0.0.1:0", "boundary": boundary, **settings}
         self.env = {**os.environ, **(env or {})}
         self.url = ""
+        # What its commands are run through.
+        self.prefix: list[str] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._key: str | None = None
 
@@ -59,15 +61,21 @@ class Server:
         def ready() -> bool:
             alive = process.poll() is None or (process.returncode == 0 and "--detach" in flags)
             assert alive, f"the server exited with {process.returncode}:\n{self.logs()}"
-            self.url = url_file.read_text().strip() if url_file.exists() else ""
+            own_url = url_file.read_text().strip() if url_file.exists() else ""
+            if own_url:
+                self.settings["listen"] = urlsplit(own_url).netloc
+            self.url = own_url and self.reach(own_url)
             return bool(self.url) and self.healthy()
 
         eventually(ready, "the server to start", START_SECONDS)
-        self.settings["listen"] = urlsplit(self.url).netloc
         return self
 
+    def reach(self, url: str) -> str:
+        """Where the tests reach a server that has this URL."""
+        return url
+
     def serve_command(self, *flags: str) -> list[str]:
-        argv = [str(self.binary), "serve", "--data-dir", str(self.data_dir), *flags]
+        argv = [*self.prefix, str(self.binary), "serve", "--data-dir", str(self.data_dir), *flags]
         for name, value in self.settings.items():
             argv += [f"--{name.replace('_', '-')}", str(value).lower() if isinstance(value, bool) else str(value)]
         return argv
@@ -129,7 +137,7 @@ class Server:
     def command(self, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Runs a `stint` command on this data directory."""
         done = subprocess.run(
-            [self.binary, *arguments, "--data-dir", self.data_dir],
+            [*self.prefix, self.binary, *arguments, "--data-dir", self.data_dir],
             env=self.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,

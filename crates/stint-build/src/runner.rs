@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use stint_control::{Caller, NewSandbox};
 use stint_core::boundary::Boundary;
-use stint_core::image::Image;
+use stint_core::image::{BUILD_LABEL, Image};
 use stint_core::settings::{Patch, SizeRequest};
 use stint_core::{SandboxId, StoredId};
 use stint_wire::frame::Stream;
@@ -18,9 +18,6 @@ use crate::guest::{Guest, spawn};
 use crate::log::Log;
 use crate::plan::{Action, Content, Stage, Step, blame};
 use crate::{Body, Images, Result, failed, spool};
-
-/// On a build's sandboxes, with the image's id.
-pub const LABEL: &str = "stint.build";
 
 pub struct Runner<'a> {
     pub images: &'a Images,
@@ -103,7 +100,7 @@ impl Runner<'_> {
 
     async fn create(&self, image: Option<String>, snapshot: Option<StoredId>) -> Result<SandboxId> {
         let (limits, mut labels) = (self.image.limits, self.image.labels.clone());
-        labels.insert(LABEL.to_owned(), self.image.id.to_string());
+        labels.insert(BUILD_LABEL.to_owned(), self.image.id.to_string());
         let (vcpu, memory_mib, disk_mib) = (limits.vcpu, limits.memory_mib, limits.disk_mib);
         let request = NewSandbox {
             size: SizeRequest { vcpu, memory_mib, disk_mib, ..SizeRequest::default() },

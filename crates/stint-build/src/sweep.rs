@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stint_control::Caller;
 use stint_core::event::Origin;
-use stint_core::image::{Image, ImageId, State};
+use stint_core::image::{BUILD_LABEL, Image, ImageId, State};
 use stint_core::stored::{Kind, Phase};
 use stint_core::time::{DAY, MINUTE, millis};
 use stint_core::{KeyId, Timestamp};
@@ -12,7 +12,6 @@ use stint_store::Tx;
 use stint_wire::storage;
 
 use crate::catalog::forget;
-use crate::runner::LABEL;
 use crate::{Images, Result};
 
 const GAP: Duration = Duration::from_secs(3);
@@ -43,7 +42,11 @@ impl Images {
         self.fail_orphans().await?;
         self.expire_chunks().await?;
         let now = self.control().now();
-        let ended = self.store().write(move |tx| forget_expired(tx, now)).await?;
+        if self.control().is_steward() {
+            self.store().write(move |tx| forget_expired(tx, now)).await?;
+        }
+        let mut ended = self.tended(move |tx| Ok(tx.images_ended_since(now - AFTERMATH)?)).await?;
+        ended.retain(|image| image.error.is_some());
         for image in &ended {
             self.clear_build(&self.as_owner(image.key).await?, image.id).await?;
         }
@@ -51,6 +54,26 @@ impl Images {
             self.remove_unrecorded_files(since).await?;
         }
         Ok(ended.iter().filter_map(|image| image.ended_at).all(|at| now.since(at) > MINUTE))
+    }
+
+    /// Leaves out the builds of a cluster's other hosts.
+    async fn tended(
+        &self,
+        find: impl FnOnce(&Tx<'_>) -> Result<Vec<Image>> + Send + 'static,
+    ) -> Result<Vec<Image>> {
+        let control = self.control().clone();
+        let read = self.store().read(move |tx| {
+            let mut tended = Vec::new();
+            for image in find(tx)? {
+                if control.host_id().is_none()
+                    || control.tends(tx.stored(image.id)?.and_then(|it| it.tended_by()))
+                {
+                    tended.push(image);
+                }
+            }
+            Ok(tended)
+        });
+        read.await
     }
 
     /// Stint clears up for a key even once it is revoked.
@@ -62,7 +85,7 @@ impl Images {
     pub(crate) async fn fail_orphans(&self) -> Result<()> {
         let under_way =
             |tx: &Tx<'_>| Ok([tx.images_in(State::Queued)?, tx.images_in(State::Building)?].concat());
-        for image in self.store().read(under_way).await? {
+        for image in self.tended(under_way).await? {
             if !self.0.jobs.lock().contains_key(&image.id) {
                 let error =
                     "The server stopped during the build. Start it again; its finished steps are cached.";
@@ -90,7 +113,7 @@ impl Images {
     }
 
     pub(crate) async fn delete_build_sandboxes(&self, caller: &Caller, image: ImageId) -> Result<()> {
-        let labels = vec![(LABEL.to_owned(), image.to_string())];
+        let labels = vec![(BUILD_LABEL.to_owned(), image.to_string())];
         let filter = stint_control::Filter { labels, limit: 1_000, ..Default::default() };
         for sandbox in self.control().list(caller, filter).await?.items {
             if sandbox.key == caller.key.id {
@@ -119,7 +142,9 @@ impl Images {
             let id = item.id.clone();
             let recorded =
                 self.store().read(move |tx| Ok(!tx.stored_on_host(Kind::Image, &id)?.is_empty())).await?;
-            if recent && !recorded && !stint_image::is_built_in(data, &item.id) {
+            // Another host's built-in image has no record here either.
+            let is_unknown = recent && !recorded && !stint_image::is_built_in(data, &item.id);
+            if is_unknown && !self.control().image_is_needed(item.id.clone()).await? {
                 self.control().storage(storage::Request::Remove { kind: item.kind, id: item.id }).await?;
             }
         }
@@ -127,8 +152,7 @@ impl Images {
     }
 }
 
-/// Returns the builds that ended badly a short time ago.
-fn forget_expired(tx: &Tx<'_>, now: Timestamp) -> Result<Vec<Image>> {
+fn forget_expired(tx: &Tx<'_>, now: Timestamp) -> Result<()> {
     let age = |image: &Image| now.since(image.ended_at.unwrap_or(now));
     let mut expired = tx.images_without_files()?;
     expired.extend(tx.images_in(State::Failed)?.into_iter().filter(|image| age(image) > FAILURES_KEPT));
@@ -136,5 +160,5 @@ fn forget_expired(tx: &Tx<'_>, now: Timestamp) -> Result<Vec<Image>> {
         forget(tx, &mut image)?;
         tx.save_image(&image)?;
     }
-    Ok(tx.images_ended_since(now - AFTERMATH)?.into_iter().filter(|image| image.error.is_some()).collect())
+    Ok(())
 }

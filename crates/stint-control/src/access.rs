@@ -51,6 +51,11 @@ fn paused(sandbox: &Sandbox) -> Refusal {
         .detail("stopReason", serde_json::json!(sandbox.stop_reason))
 }
 
+fn moving() -> Refusal {
+    Refusal::new(Code::Busy, "The sandbox is moving to another host.")
+        .hint("Send the request again, with the same Idempotency-Key.")
+}
+
 impl Control {
     /// The first one given stays, for as long as its giver keeps it.
     pub fn after_boot_on_access(&self, work: &Arc<AfterBoot>) {
@@ -113,7 +118,11 @@ impl Access {
                 }
                 Ok(())
             })
-            .await?;
+            .await
+            // A request that has had an effect must not be passed on as if it had none.
+            .map_err(|refusal| {
+                if self.admitted && refusal.code == Code::Misdirected { moving() } else { refusal }
+            })?;
         }
         if is_use {
             self.entry.activity.lock().admit_call(self.control.now());
@@ -146,6 +155,9 @@ impl Access {
         loop {
             let _ = changes.wait_for(|sandbox| !sandbox.state.is_active()).await;
             let sandbox = self.sandbox();
+            if sandbox.is_in_transit() {
+                return moving();
+            }
             if self.manner == Manner::Observing && sandbox.state == State::Paused {
                 return paused(&sandbox);
             }

@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use stint_core::cluster::Copies;
 use stint_core::idle_savings::DAYS_SHOWN;
-use stint_core::sandbox::{Sandbox, State};
+use stint_core::sandbox::State;
 use stint_core::saving::Saving;
 use stint_core::time::{DAY, HOUR, MINUTE};
-use stint_core::{Refusal, SandboxId};
+use stint_core::{Code, Refusal, SandboxId};
+use stint_store::Scope;
 use stint_wire::host::{Condition, Report, Request};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -30,14 +32,16 @@ const STORAGE_GAP: Duration = Duration::from_millis(500);
 const EXPIRY_BATCH: u32 = 1_000;
 const TENDED_AT_ONCE: usize = 64;
 
-async fn every<Step: Future<Output = Result<(), Refusal>>>(
+pub(crate) async fn every<Step: Future<Output = Result<(), Refusal>>>(
     gap: Duration,
     what: &str,
     step: impl Fn() -> Step,
 ) {
     loop {
         sleep(gap).await;
-        if let Err(refusal) = step().await {
+        // The store reports its own outage.
+        if let Some(refusal) = step().await.err().filter(|refusal| refusal.code != Code::DatabaseUnavailable)
+        {
             tracing::warn!(%refusal, "{what} failed");
         }
     }
@@ -45,9 +49,20 @@ async fn every<Step: Future<Output = Result<(), Refusal>>>(
 
 impl Control {
     pub(crate) async fn recover(&self) -> Result<(), Refusal> {
-        let kept = self.store().write(|tx| Ok(tx.take_reviews().and_then(|_| tx.kept_sandboxes())?)).await?;
-        let (ids, now): (Vec<_>, _) = (kept.iter().map(|sandbox| sandbox.id).collect(), self.now());
-        kept.into_iter().for_each(|sandbox| self.0.registry.insert(Entry::new(sandbox, now)));
+        let here = self.host_id();
+        let kept = self
+            .store()
+            .write(move |tx| Ok(tx.take_reviews(here).and_then(|_| tx.sandboxes_at(here))?))
+            .await?;
+        let mut ids = Vec::new();
+        for sandbox in kept {
+            if sandbox.placement.copies == Copies::Store {
+                // It may have a download ahead, which start-up need not wait for.
+                self.adopt(sandbox).await?;
+            } else {
+                ids.push(self.0.registry.get_or_insert(Entry::new(sandbox, self.now())).id);
+            }
+        }
         self.review_all(ids).await;
         self.reconcile().await
     }
@@ -56,18 +71,20 @@ impl Control {
     pub async fn run(self) {
         tokio::join!(
             self.run_timer(),
+            self.run_membership(),
             every(WATCH_RETRY_GAP, "watching the host", || self.watch_host()),
             every(REVIEW_GAP, "reviewing", || async { self.schedule_reviews().await.map(drop) }),
             every(SAMPLE_GAP, "sampling", || self.sample()),
             self.collect_loads(),
             every(SAVE_GAP, "saving metrics", || self.save_loads()),
             every(SAMPLE_GAP, "saving commands", || self.save_commands()),
-            every(SAMPLE_GAP, "adding up the ledger", || self.sum_ledger()),
-            every(SAMPLE_GAP, "watching credit", || self.watch_credit()),
+            every(SAMPLE_GAP, "adding up the ledger", || self.as_steward(self.sum_ledger())),
+            every(SAMPLE_GAP, "watching credit", || self.as_steward(self.watch_credit())),
             every(STORAGE_GAP, "saving paused sandboxes", || self.save_due()),
             every(STORAGE_GAP, "tending storage", || self.tend_stored()),
             every(HOUR, "collecting garbage", || self.reconcile()),
-            every(MINUTE, "expiring records", || self.expire()),
+            every(MINUTE, "expiring records", || self.as_steward(self.expire())),
+            every(MINUTE, "expiring receipts", || self.expire_local_receipts(EXPIRY_BATCH)),
         );
     }
 
@@ -99,7 +116,10 @@ impl Control {
 
     async fn watch_host(&self) -> Result<(), Refusal> {
         let mut reports = self.0.host.watch().await?;
-        self.reconcile().await?;
+        match self.reconcile().await {
+            Err(refusal) if refusal.code == Code::DatabaseUnavailable => self.request_resync(),
+            outcome => outcome?,
+        }
         while let Some(report) = reports.next().await {
             self.hear(&report);
         }
@@ -136,7 +156,7 @@ impl Control {
     }
 
     /// Compares everything on the host with the store, and removes what the store says is gone.
-    async fn reconcile(&self) -> Result<(), Refusal> {
+    pub(crate) async fn reconcile(&self) -> Result<(), Refusal> {
         self.request_survey(None);
         for report in self.0.host.reports(Request::Inspect(None)).await? {
             // A gateway that asked for bytes while nobody was watching does not ask again.
@@ -149,9 +169,10 @@ impl Control {
             let Some(id) = report.id.parse().ok().filter(|id| self.0.registry.get(*id).is_none()) else {
                 continue;
             };
-            match self.store().read(move |tx| Ok(tx.sandbox(id)?)).await?.as_ref().map(Sandbox::is_gone) {
-                Some(true) => drop(self.0.host.report(Request::Destroy { id: report.id }).await?),
-                Some(false) => {}
+            match self.store().read(move |tx| Ok(tx.sandbox(id)?)).await? {
+                Some(sandbox) if !sandbox.is_gone() && sandbox.placement.home == self.host_id() => {}
+                Some(sandbox) if self.host_id().is_some() => self.clear_stray(sandbox).await?,
+                Some(_) => drop(self.0.host.report(Request::Destroy { id: report.id }).await?),
                 // The database may have been lost or restored from an older copy; a disk is not ours to drop.
                 None => {
                     tracing::warn!(sandbox = %id, "the host has a sandbox that the database does not know")
@@ -169,12 +190,16 @@ impl Control {
 
     /// Leaves the work to the timer, so that one busy sandbox holds up no other key's revocation.
     async fn schedule_reviews(&self) -> Result<Vec<SandboxId>, Refusal> {
-        if !self.store().look_up(|tx| Ok(tx.has_reviews()?)).await? {
+        let here = self.host_id();
+        if !self.store().look_up(move |tx| Ok(tx.has_reviews(here)?)).await? {
             return Ok(Vec::new());
         }
-        let ids = self.store().write(|tx| Ok(tx.take_reviews()?)).await?;
-        self.mark_for_review(&ids);
-        Ok(ids)
+        let taken = async {
+            let ids = self.store().write_in(Scope::Rows, move |tx| Ok(tx.take_reviews(here)?)).await?;
+            self.mark_for_review(&ids);
+            self.adopt_arrivals(&ids).await.map(|()| ids)
+        };
+        taken.await.inspect_err(|_| self.request_resync())
     }
 
     pub(crate) async fn review_all(&self, ids: Vec<SandboxId>) {
@@ -182,7 +207,7 @@ impl Control {
         self.tend_all(ids).await;
     }
 
-    fn mark_for_review(&self, ids: &[SandboxId]) {
+    pub(crate) fn mark_for_review(&self, ids: &[SandboxId]) {
         for entry in ids.iter().filter_map(|id| self.0.registry.get(*id)) {
             entry.needs_review.store(true, Ordering::Relaxed);
             self.0.registry.tend_by(entry.id, self.now());
@@ -234,7 +259,7 @@ impl Control {
                 | tx.expire_label_spend(now - DAY * DAYS_SHOWN, EXPIRY_BATCH)?
                 | tx.expire_deliveries(now, EXPIRY_BATCH)?)
         };
-        while self.store().write(batch).await? {}
+        while self.store().write_in(Scope::Rows, batch).await? {}
         Ok(())
     }
 }

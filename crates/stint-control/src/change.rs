@@ -1,9 +1,11 @@
 //! One transaction on one sandbox: its record, its money and its events commit together or not at all.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 use stint_core::budget::MAX_BUDGETS_PER_SANDBOX;
+use stint_core::cluster::{Copies, HostId};
 use stint_core::event::{Actor, AuditEntry, Event};
 use stint_core::funding::{Books, shortest_hold};
 use stint_core::key::{Account, Key};
@@ -11,18 +13,21 @@ use stint_core::lifecycle::Lease;
 use stint_core::meter::Reading;
 use stint_core::policy::Fleet;
 use stint_core::sandbox::{Gateway, Sandbox, State, not_found};
+use stint_core::saving::Saving;
 use stint_core::secret::Secret;
 use stint_core::{Code, Refusal, SandboxId, Timestamp};
-use stint_store::{Outcome, Receipt, Tx};
+use stint_store::{Outcome, Parcel, Receipt, Scope, Tx};
 use stint_wire::host::Report;
+use stint_wire::parcel::Subject;
 
 use crate::activity::Activity;
-use crate::registry::Owner;
+use crate::cluster::misdirected;
+use crate::registry::{Entry, Owner};
 use crate::stored::StoredChange;
 use crate::{Config, Control, budgets, credit, volumes};
 
 pub(crate) struct Change<'a> {
-    tx: &'a Tx<'a>,
+    pub tx: &'a Tx<'a>,
     control: &'a Control,
     pub now: Timestamp,
     pub sandbox: Sandbox,
@@ -31,6 +36,40 @@ pub(crate) struct Change<'a> {
     pub books: Books,
     saved: Sandbox,
     saved_books: Books,
+}
+
+/// What a transaction is told of the entry that asks for it.
+#[derive(Clone, Copy)]
+struct Claim {
+    id: SandboxId,
+    /// Absent for a change that any host may make.
+    moves: Option<u32>,
+    activity: Activity,
+}
+
+impl Claim {
+    fn of(entry: &Entry) -> Self {
+        Self { id: entry.id, moves: Some(entry.moves), activity: *entry.activity.lock() }
+    }
+
+    fn on(sandbox: &Sandbox) -> Self {
+        Self { id: sandbox.id, moves: None, activity: Activity::recovered(sandbox, sandbox.last_active_at) }
+    }
+
+    /// The fence: a host changes only a sandbox that is still its own, or that is on no host.
+    fn check(self, saved: &Sandbox, here: Option<HostId>) -> Result<(), Refusal> {
+        let (home, moves) = (saved.placement.home, saved.placement.moves);
+        match self.moves {
+            Some(claimed) if claimed != moves || (home != here && !saved.is_gone()) => Err(misdirected(home)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a transaction left.
+struct Committed {
+    sandbox: Sandbox,
+    key: Key,
 }
 
 /// Settles the counters in a report, unless they are of an earlier boot.
@@ -47,41 +86,93 @@ impl Control {
         owner: &Owner,
         work: impl FnOnce(&mut Change<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (id, control, activity) = (owner.id, self.clone(), *owner.activity.lock());
-        let (sandbox, result) =
-            self.store().write(move |tx| Change::run(tx, &control, id, activity, work)).await?;
-        self.publish(owner, sandbox);
-        Ok(result)
+        let (control, claim, scope) =
+            (self.clone(), Claim::of(owner), Scope::Account(owner.sandbox().account));
+        match self.store().write_in(scope, move |tx| Change::run(tx, &control, claim, work)).await {
+            Ok((committed, result)) => {
+                self.publish(owner, committed);
+                Ok(result)
+            }
+            Err(refusal) => {
+                self.doubt(owner, &refusal).await;
+                Err(refusal)
+            }
+        }
     }
 
-    /// One transaction that does `first`, and then `work` on each sandbox in turn.
+    /// Changes a sandbox without being its home, which finds out by a review or at its next commit.
+    pub(crate) async fn seize<T: Send + 'static>(
+        &self,
+        sandbox: &Sandbox,
+        work: impl FnOnce(&mut Change<'_>) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (control, claim, scope) = (self.clone(), Claim::on(sandbox), Scope::Account(sandbox.account));
+        Ok(self.store().write_in(scope, move |tx| Change::run(tx, &control, claim, work)).await?.1)
+    }
+
+    /// Reads the record anew, after any commit of this host's that is still under way.
+    pub(crate) async fn refresh(&self, owner: &Owner) -> Result<(), Refusal> {
+        let refreshed = self.commit(owner, |_| Ok(())).await;
+        if refreshed.as_ref().is_err_and(|refusal| refusal.code == Code::NotFound) {
+            // Its admission was never committed.
+            self.0.registry.remove(owner);
+        }
+        refreshed
+    }
+
+    /// Follows up a commit that leaves the entry's record in question.
+    async fn doubt(&self, owner: &Owner, refusal: &Refusal) {
+        let is_open = match refusal.code {
+            Code::DatabaseUnavailable => true,
+            Code::Misdirected => self.let_go(owner).await.is_err(),
+            _ => false,
+        };
+        if is_open {
+            owner.is_unsure.store(true, Ordering::Relaxed);
+            self.come_back(owner);
+        }
+    }
+
+    /// One transaction that does `first`, and then `work` on each sandbox of one account in turn.
     pub(crate) async fn commit_all(
         &self,
         owners: &[Owner],
         first: impl FnOnce(&Tx<'_>) -> Result<(), Refusal> + Send + 'static,
         work: impl Fn(&mut Change<'_>) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<(), Refusal> {
-        let each: Vec<_> = owners.iter().map(|owner| (owner.id, *owner.activity.lock())).collect();
-        let control = self.clone();
-        let write = self.store().write(move |tx| {
+        let Some(account) = owners.first().map(|owner| owner.sandbox().account) else { return Ok(()) };
+        let (control, claims) = (self.clone(), Vec::from_iter(owners.iter().map(|owner| Claim::of(owner))));
+        let write = self.store().write_in(Scope::Account(account), move |tx| {
             first(tx)?;
-            let changed =
-                each.into_iter().map(|(id, activity)| Change::run(tx, &control, id, activity, &work));
-            changed.collect::<Result<Vec<_>, _>>()
+            claims
+                .into_iter()
+                .map(|claim| Change::run(tx, &control, claim, &work))
+                .collect::<Result<Vec<_>, _>>()
         });
-        for (owner, (sandbox, ())) in owners.iter().zip(write.await?) {
-            self.publish(owner, sandbox);
+        match write.await {
+            Ok(changes) => {
+                owners
+                    .iter()
+                    .zip(changes)
+                    .for_each(|(owner, (committed, ()))| self.publish(owner, committed));
+                Ok(())
+            }
+            Err(refusal) => {
+                for owner in owners {
+                    self.doubt(owner, &refusal).await;
+                }
+                Err(refusal)
+            }
         }
-        Ok(())
     }
 
     /// Refuses what admitting these copies of `source` would refuse, and changes nothing.
     pub(crate) async fn rehearse_copies(
         &self,
         copies: Vec<Sandbox>,
-        source: SandboxId,
+        source: &Sandbox,
     ) -> Result<(), Refusal> {
-        let control = self.clone();
+        let (control, scope, source) = (self.clone(), Scope::Account(source.account), source.id);
         let admit = move |tx: &Tx<'_>| {
             for copy in &copies {
                 check_name_is_free(tx, copy)?;
@@ -89,15 +180,16 @@ impl Control {
                 tx.inherit_budgets(source, copy)?;
             }
             copies.iter().try_for_each(|copy| {
-                let activity = Activity::recovered(copy, copy.created_at);
-                Change::run(tx, &control, copy.id, activity, |change| change.admit_one_of(copies.len()))
+                Change::run(tx, &control, Claim::on(copy), |change| change.admit_one_of(copies.len()))
                     .map(drop)
             })
         };
-        self.store().write(move |tx| tx.rehearse(admit)?).await
+        self.store().write_in(scope, move |tx| tx.rehearse(admit)?).await
     }
 
-    fn publish(&self, owner: &Owner, sandbox: Sandbox) {
+    fn publish(&self, owner: &Owner, Committed { sandbox, key }: Committed) {
+        *owner.key.lock() = self.host_id().map(|_| key);
+        owner.is_unsure.store(false, Ordering::Relaxed);
         owner.record.send_replace(Arc::new(sandbox));
         self.schedule(owner);
     }
@@ -107,18 +199,18 @@ impl Change<'_> {
     fn run<T>(
         tx: &Tx<'_>,
         control: &Control,
-        id: SandboxId,
-        activity: Activity,
+        claim: Claim,
         work: impl FnOnce(&mut Change<'_>) -> Result<T, Refusal>,
-    ) -> Result<(Sandbox, T), Refusal> {
-        let (saved, now) = (tx.sandbox(id)?.ok_or_else(|| not_found(id))?, control.now());
+    ) -> Result<(Committed, T), Refusal> {
+        let (saved, now) = (tx.sandbox(claim.id)?.ok_or_else(|| not_found(claim.id))?, control.now());
+        claim.check(&saved, control.host_id())?;
         let (key, books) = (tx.key(saved.key)?, tx.books(&saved, now)?);
         let (sandbox, saved_books) = (saved.clone(), books.clone());
         let mut change = Change { tx, control, now, sandbox, key, books, saved, saved_books };
-        activity.apply_to(&mut change.sandbox);
+        claim.activity.apply_to(&mut change.sandbox);
         let result = work(&mut change)?;
         change.save()?;
-        Ok((change.sandbox, result))
+        Ok((Committed { sandbox: change.sandbox, key: change.key }, result))
     }
 
     pub fn config(&self) -> &Config {
@@ -127,6 +219,10 @@ impl Change<'_> {
 
     fn save(&mut self) -> Result<(), Refusal> {
         if self.sandbox != self.saved {
+            let condition = |sandbox: &Sandbox| (sandbox.state, sandbox.saving == Saving::Saved);
+            if condition(&self.sandbox) != condition(&self.saved) {
+                self.sandbox.placement.outdate();
+            }
             if self.sandbox.idle_since().is_none() {
                 for (day, saved) in self.saved.idle_savings(self.now) {
                     self.tx.add_idle_savings(self.saved.account, day, saved)?;
@@ -195,7 +291,11 @@ impl Change<'_> {
     pub fn admit(&mut self) -> Result<(), Refusal> {
         self.key.may_write()?;
         self.sandbox.isolation().check_allowed(self.config().acceleration)?;
+        self.sandbox.placement.processor = self.control.placement_here().processor;
         if self.sandbox.state == State::Starting {
+            if !self.sandbox.volumes.is_empty() && self.control.is_draining() {
+                return Err(volumes::moving());
+            }
             volumes::claim(self.tx, &self.key, &mut self.sandbox, self.now)?;
         }
         let longest = self.config().longest_window;
@@ -273,6 +373,27 @@ impl Change<'_> {
             return Err(Refusal::invalid("labels", problem).hint("Create a new sandbox instead."));
         }
         self.books.check_joined_since(&known)
+    }
+
+    /// Tells both hosts.
+    pub fn move_to(&mut self, home: Option<HostId>) -> Result<(), Refusal> {
+        for host in self.sandbox.placement.home.into_iter().chain(home) {
+            self.tx.request_review_at(host, self.sandbox.id)?;
+        }
+        self.sandbox.placement.move_to(home);
+        Ok(())
+    }
+
+    /// Says whether the sandbox now outlasts its host by this parcel, which was packed at `version`.
+    pub fn keep_parcel(&mut self, parcel: &Parcel, version: u64) -> Result<bool, Refusal> {
+        let placement = &mut self.sandbox.placement;
+        let is_kept = (placement.version, placement.copies) == (version, Copies::Host)
+            && self.tx.parcel(&Subject::Image(self.sandbox.image.clone()))?.is_some()
+            && self.tx.keep_parcel(parcel, self.now)?;
+        if is_kept {
+            placement.copies = Copies::Both;
+        }
+        Ok(is_kept)
     }
 
     pub fn check_name_is_free(&self) -> Result<(), Refusal> {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use stint_core::sandbox::Sandbox;
 use stint_core::time::millis;
 use stint_core::{Refusal, SandboxId, Timestamp, command_line};
-use stint_store::{Command, CommandEnding};
+use stint_store::{Command, CommandEnding, Scope};
 use stint_wire::guest::{Process, ProcessKind, ProcessState};
 
 use crate::Control;
@@ -87,7 +87,7 @@ impl Control {
                     grown.insert(*sandbox);
                 }
             }
-            let saved = self.store().write(move |tx| {
+            let saved = self.store().write_in(Scope::Rows, move |tx| {
                 batch.iter().try_for_each(|(sandbox, note)| match note {
                     Note::Started(command) => tx.insert_command(*sandbox, command),
                     Note::Ended(id, ending) => tx.end_command(*sandbox, id, ending),

@@ -5,15 +5,12 @@ mod overview;
 mod sandboxes;
 mod storage;
 
-use std::sync::Arc;
-
 pub use keys::KeyStanding;
 pub use overview::{Day, Overview};
 pub use sandboxes::{Counts, Listed};
 use serde_json::Value;
 use stint_core::event::Actor;
 use stint_core::key::{Account, Key};
-use stint_core::sandbox::Sandbox;
 use stint_core::{AccountId, Code, KeyId, Refusal};
 use stint_store::Tx;
 pub use storage::{StorageItem, StorageTotal};
@@ -77,11 +74,5 @@ impl Control {
     pub async fn audit_request(&self, caller: &Caller, target: String, detail: Value) -> Result<(), Refusal> {
         let (operator, place) = (self.operator(caller.actor()), (caller.key.account, Some(caller.key.id)));
         self.store().write(move |tx| operator.audit(tx, place, "console.request", target, detail)).await
-    }
-
-    /// The account's sandboxes that can still run, as last committed.
-    fn kept_in(&self, account: AccountId) -> Vec<Arc<Sandbox>> {
-        let all = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
-        all.filter(|sandbox| sandbox.account == account && !sandbox.is_gone()).collect()
     }
 }

@@ -63,6 +63,11 @@ pub trait Host: Send + Sync {
         let message = "This host cannot reach a sandbox's ports.".to_owned();
         Err(HostError::Refused(Failure { code: ErrorCode::Unsupported, message }))
     }
+    /// Begins an export or an import, and returns the connection that carries its parcel.
+    async fn transfer(&self, _request: Request) -> Result<Box<dyn GuestStream>, HostError> {
+        let message = "This host cannot use an object store.".to_owned();
+        Err(HostError::Refused(Failure { code: ErrorCode::Unsupported, message }))
+    }
 }
 
 impl dyn Host {

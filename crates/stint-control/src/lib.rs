@@ -11,6 +11,7 @@ mod background;
 mod boundaries;
 mod budgets;
 mod change;
+pub mod cluster;
 mod commands;
 mod console;
 mod credit;
@@ -50,7 +51,7 @@ pub use environment::{Environment, System};
 pub use host::{GuestStream, Host, HostError};
 pub use loads::History;
 pub use local_host::LocalHost;
-pub use operator::{KeySummary, NewKey, Operator, SignInLink};
+pub use operator::{HostSummary, KeySummary, NewKey, Operator, SignInLink};
 use parking_lot::Mutex;
 pub use people::{People, SignedIn, Welcome};
 pub use requests::{Created, NewSandbox};
@@ -74,6 +75,7 @@ pub use usage::{AccountSummary, Standing, Usage};
 pub use vault::{Vault, VaultError};
 pub use webhooks::{WebhookPatch, Webhooks};
 
+use crate::cluster::{Company, Membership};
 use crate::loads::Loads;
 use crate::registry::Registry;
 
@@ -111,7 +113,7 @@ pub struct Caller {
 }
 
 /// A signed-in person who acts in a key's name, and within its limits.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct InPerson {
     pub id: PersonId,
     pub name: String,
@@ -147,6 +149,7 @@ struct Shared {
     host: Arc<dyn Host>,
     config: Config,
     environment: Arc<dyn Environment>,
+    membership: Option<Membership>,
     registry: Registry,
     workshop: stored::Workshop,
     commands: commands::Commands,
@@ -164,6 +167,7 @@ impl Control {
         host: Arc<dyn Host>,
         config: Config,
         environment: Arc<dyn Environment>,
+        company: Company,
     ) -> Result<Self, Refusal> {
         let (registry, bursts, samples, loads) = Default::default();
         let control = Self(Arc::new(Shared {
@@ -172,6 +176,7 @@ impl Control {
             host,
             config,
             environment,
+            membership: company.membership(),
             registry,
             workshop: Default::default(),
             commands: Default::default(),
@@ -181,6 +186,7 @@ impl Control {
             after_boot: OnceLock::new(),
         }));
         control.publish_terms().await?;
+        control.join().await?;
         control.recover().await?;
         Ok(control)
     }
@@ -204,21 +210,10 @@ impl Control {
     /// Looked up afresh each time, so that a revocation takes effect at once.
     pub async fn authenticate(&self, secret: &str) -> Result<Key, Refusal> {
         let digest = key::digest(secret);
-        let key = self.store().look_up(move |tx| Ok(tx.key_with_digest(&digest)?)).await?;
-        key.filter(|key| key.revoked.is_none()).ok_or_else(key::unauthorized)
-    }
-
-    pub async fn receipt(&self, key: KeyId, idempotency_key: &str) -> Result<Option<Receipt>, Refusal> {
-        let (idempotency_key, now) = (idempotency_key.to_owned(), self.now());
-        self.store().look_up(move |tx| Ok(tx.receipt(key, &idempotency_key, now)?)).await
-    }
-
-    pub async fn save_receipt(&self, receipt: Receipt) -> Result<(), Refusal> {
-        self.store().write(move |tx| Ok(tx.save_receipt(&receipt)?)).await
-    }
-
-    pub async fn forget_receipt(&self, key: KeyId, idempotency_key: &str) -> Result<(), Refusal> {
-        let idempotency_key = idempotency_key.to_owned();
-        self.store().write(move |tx| Ok(tx.forget_receipt(key, &idempotency_key)?)).await
+        let wanted = digest.clone();
+        let key = self.store().look_up(move |tx| Ok(tx.key_with_digest(&wanted)?)).await?;
+        let key = key.filter(|key| key.revoked.is_none());
+        self.note_key(digest, key.as_ref());
+        key.ok_or_else(key::unauthorized)
     }
 }

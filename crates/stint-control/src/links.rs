@@ -11,6 +11,7 @@ use serde_json::json;
 use stint_core::event::{AuditEntry, Origin};
 use stint_core::sandbox::{Sandbox, not_found};
 use stint_core::{Code, KeyId, Refusal, SandboxId, Timestamp};
+use stint_store::Scope;
 
 use crate::{Access, Caller, Control, Manner};
 
@@ -110,7 +111,10 @@ impl Control {
             target: id.to_string(),
             detail: json!({ "path": path, "writes": writes, "expiresAt": expires_at.to_string() }),
         };
-        self.store().write(move |tx| Ok(tx.append_audit(&entry)?)).await.map(|()| link)
+        self.store()
+            .write_in(Scope::Account(entry.account), move |tx| Ok(tx.append_audit(&entry)?))
+            .await
+            .map(|()| link)
     }
 
     /// Ends every link to the sandbox so far, and the transfers that they have begun.
@@ -124,6 +128,10 @@ impl Control {
             commit.await
         });
         revoked.await.map(drop)
+    }
+
+    pub fn sandbox_of_link(&self, token: &str) -> Option<SandboxId> {
+        Link::open(token, &self.vault().signing_key(PURPOSE)).map(|link| link.sandbox)
     }
 
     /// Wakes nothing, and reads nothing for a token that this server did not sign.

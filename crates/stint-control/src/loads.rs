@@ -8,6 +8,7 @@ use stint_core::meter::Reading;
 use stint_core::sandbox::{Sandbox, State};
 use stint_core::time::millis;
 use stint_core::{Refusal, SandboxId, Timestamp};
+use stint_store::Scope;
 use stint_wire::host::Report;
 
 use crate::activity::SAMPLE_GAP;
@@ -87,7 +88,7 @@ impl Control {
                 rows.entry((bucket(*at, tier.step), *id)).or_default().add(*load);
             }
             for batch in Vec::from_iter(rows).chunks(ROWS_PER_COMMIT).map(<[_]>::to_vec) {
-                let saved = self.store().write(move |tx| {
+                let saved = self.store().write_in(Scope::Rows, move |tx| {
                     Ok(batch.into_iter().try_for_each(|((at, id), load)| tx.add_load(tier, at, id, load))?)
                 });
                 saved.await?;
@@ -96,7 +97,10 @@ impl Control {
         drop(loads);
         let now = self.now();
         for tier in TIERS {
-            while self.store().write(move |tx| Ok(tx.expire_loads(tier, now)?)).await? {}
+            while self.is_steward()
+                && self.store().write_in(Scope::Rows, move |tx| Ok(tx.expire_loads(tier, now)?)).await?
+            {
+            }
         }
         Ok(())
     }
@@ -108,6 +112,12 @@ impl Control {
 
     /// The newest sample of each of these that is running. One that has none yet is measured now.
     pub(crate) async fn latest_loads(&self, sandboxes: &[Sandbox]) -> HashMap<SandboxId, (Timestamp, Load)> {
+        let (mut latest, afar) = tokio::join!(self.loads_here(sandboxes), self.sight(sandboxes));
+        latest.extend(afar.into_iter().filter_map(|(id, sighting)| Some((id, sighting.load?))));
+        latest
+    }
+
+    pub(crate) async fn loads_here(&self, sandboxes: &[Sandbox]) -> HashMap<SandboxId, (Timestamp, Load)> {
         let (mut latest, mut unsampled) = (HashMap::new(), Vec::new());
         let loads = self.0.loads.read().await;
         for sandbox in sandboxes.iter().filter(|sandbox| sandbox.state == State::Running) {

@@ -108,7 +108,11 @@ impl Host for LocalHost {
     }
 
     async fn connect_port(&self, id: SandboxId, port: u16) -> Result<Box<dyn GuestStream>, HostError> {
-        Ok(Box::new(self.insist(&Request::Tunnel { id: id.to_string(), port }).await?.0))
+        self.transfer(Request::Tunnel { id: id.to_string(), port }).await
+    }
+
+    async fn transfer(&self, request: Request) -> Result<Box<dyn GuestStream>, HostError> {
+        Ok(Box::new(self.insist(&request).await?.0))
     }
 
     async fn connect_guest(&self, id: SandboxId) -> Result<Box<dyn GuestStream>, HostError> {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use stint_core::cluster::Copies;
 use stint_core::sandbox::Sandbox;
 use stint_core::saving::Saving;
 use stint_core::secret::Secret;
@@ -26,7 +27,9 @@ impl Control {
 
     /// The destinations that a sandbox reached and was refused, latest first.
     pub async fn network_log(&self, caller: &Caller, id: SandboxId) -> Result<Vec<LogEntry>, Refusal> {
-        if self.get(caller, id).await?.is_gone() {
+        let sandbox = self.get(caller, id).await?;
+        // The log of one that has moved arrives with its disk.
+        if sandbox.is_gone() || sandbox.placement.copies == Copies::Store {
             return Ok(Vec::new());
         }
         match self.0.host.call(Request::NetworkLog { id: id.to_string() }).await? {
@@ -42,7 +45,8 @@ impl Control {
             move |tx: &stint_store::Tx<'_>| Ok((tx.outbound(account, now)?, tx.active_sandboxes(account)?));
         let (outbound, active) = self.store().read(read).await?;
         let mut books = stint_core::funding::Books { outbound, ..Default::default() };
-        let reports = self.measure(active.iter().map(|sandbox| sandbox.id)).await;
+        let mut reports = self.measure(active.iter().map(|sandbox| sandbox.id)).await;
+        reports.extend(self.sight(&active).await.into_iter().map(|(id, sighting)| (id, sighting.report)));
         for mut sandbox in active {
             if let Some(report) = reports.get(&sandbox.id).filter(|report| report.boot == sandbox.boot) {
                 books.settle_traffic(&mut sandbox, report.traffic, now);

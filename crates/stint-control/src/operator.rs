@@ -3,12 +3,14 @@
 //! Everything is a transaction on the store, so it works with the server up or down; a running server
 //! notices within a quarter of a second.
 
+mod hosts;
 mod overview;
 mod people;
 
 use std::sync::Arc;
 
 use base64::Engine;
+pub use hosts::HostSummary;
 pub use people::SignInLink;
 use serde_json::{Value, json};
 use stint_core::budget::{Budget, BudgetSource};

@@ -12,7 +12,7 @@ use stint_core::key::Key;
 use stint_core::preview::{self, Address, MAX_PER_SANDBOX, Preview, PreviewId, Site, not_shared};
 use stint_core::sandbox::not_found;
 use stint_core::{Code, Refusal, SandboxId, Timestamp};
-use stint_store::Tx;
+use stint_store::{Scope, Tx};
 
 use self::line::Lines;
 pub use self::line::{Line, MAX_LINES_PER_SANDBOX};
@@ -128,7 +128,7 @@ impl Previews {
             return Err(not_found(address.sandbox));
         }
         let (this, caller) = (self.clone(), caller.clone());
-        let change = self.control.store().write(move |tx| {
+        let change = self.control.store().write_in(Scope::Account(caller.key.account), move |tx| {
             let change = work(&this, tx, &tx.key(caller.key.id)?)?;
             tx.append_audit(&this.audit_entry(&caller, &change))?;
             caller.receipt.iter().try_for_each(|receipt| tx.save_receipt(receipt))?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use stint_core::funding::Books;
 use stint_core::sandbox::{Sandbox, State, not_found};
 use stint_core::time::DAY;
-use stint_core::{Refusal, SandboxId};
+use stint_core::{AccountId, Refusal, SandboxId};
 use stint_store::{Filter, Page};
 use stint_wire::host::Report;
 use tokio::time::timeout;
@@ -61,6 +61,16 @@ impl Control {
         Ok(Page { items: self.current(page.items).await?, next: page.next })
     }
 
+    /// The account's sandboxes that can still run, as last committed.
+    pub(crate) async fn kept_in(&self, account: AccountId) -> Result<Vec<Arc<Sandbox>>, Refusal> {
+        if self.host_id().is_some() {
+            let kept = self.store().read(move |tx| Ok(tx.kept_sandboxes_of(account)?)).await?;
+            return Ok(kept.into_iter().map(Arc::new).collect());
+        }
+        let all = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
+        Ok(all.filter(|sandbox| sandbox.account == account && !sandbox.is_gone()).collect())
+    }
+
     /// What the host measures of these sandboxes now; nothing if it does not answer soon.
     pub async fn measure(&self, ids: impl IntoIterator<Item = SandboxId>) -> HashMap<SandboxId, Report> {
         let reports = timeout(READING_PATIENCE, self.0.host.inspect(ids)).await.ok().and_then(Result::ok);
@@ -74,13 +84,15 @@ impl Control {
             .filter(|sandbox| sandbox.meter.hold.is_some())
             .map(|sandbox| sandbox.id)
             .collect();
-        let reports = self.measure(funded).await;
+        let (reports, afar) = tokio::join!(self.measure(funded), self.sight(&sandboxes));
         let now = self.now();
         for sandbox in &mut sandboxes {
             if let Some(entry) = self.0.registry.get(sandbox.id) {
                 entry.activity.lock().apply_to(sandbox);
             }
-            if let Some(report) = reports.get(&sandbox.id) {
+            let sighting = afar.get(&sandbox.id);
+            sighting.inspect(|it| sandbox.last_active_at = sandbox.last_active_at.max(it.last_active_at));
+            if let Some(report) = sighting.map(|it| &it.report).or(reports.get(&sandbox.id)) {
                 settle(&mut Books::for_preview(), sandbox, report, now);
             }
         }
@@ -103,14 +115,20 @@ impl Control {
         self.current(vec![sandbox]).await?.pop().ok_or_else(|| not_found(id))
     }
 
-    /// The entry of a sandbox that the caller may read. One that is gone gets a passing entry.
+    /// The entry of a sandbox that the caller may read. One that is gone, or is another host's, gets a passing entry.
     pub(crate) async fn visible_entry(&self, caller: &Caller, id: SandboxId) -> Result<Arc<Entry>, Refusal> {
         let entry = match self.0.registry.get(id) {
             Some(entry) => Some(entry),
-            None => {
-                let stored = self.store().read(move |tx| Ok(tx.sandbox(id)?)).await?;
-                stored.filter(Sandbox::is_gone).map(|sandbox| Entry::new(sandbox, self.now()))
-            }
+            None => match self.store().read(move |tx| Ok(tx.sandbox(id)?)).await? {
+                Some(sandbox) if sandbox.is_gone() || sandbox.placement.home != self.host_id() => {
+                    Some(Entry::new(sandbox, self.now()))
+                }
+                Some(sandbox) if self.host_id().is_some() => {
+                    self.adopt(sandbox).await?;
+                    self.0.registry.get(id)
+                }
+                _ => None,
+            },
         };
         let seen = |sandbox: Arc<Sandbox>| caller.key.sees(sandbox.account, sandbox.key);
         entry.filter(|entry| seen(entry.sandbox())).ok_or_else(|| not_found(id))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use stint_core::key::Key;
 use stint_core::sandbox::Sandbox;
 use stint_core::{SandboxId, Timestamp};
 use tokio::sync::{Notify, OwnedMutexGuard, watch};
@@ -15,6 +16,12 @@ pub(crate) struct Entry {
     pub id: SandboxId,
     /// The record as last committed.
     pub record: watch::Sender<Arc<Sandbox>>,
+    /// Its count of moves when this host took it. Once the record has another, this entry commits nothing.
+    pub moves: u32,
+    /// The store may have a later record, as after a commit whose answer was lost.
+    pub is_unsure: AtomicBool,
+    /// In a cluster, its key as the last commit read it.
+    pub key: Mutex<Option<Key>>,
     pub activity: Mutex<Activity>,
     /// Its key, policy or limits may have changed.
     pub needs_review: AtomicBool,
@@ -43,8 +50,20 @@ impl std::ops::Deref for Owner {
 
 impl Entry {
     pub fn new(sandbox: Sandbox, now: Timestamp) -> Arc<Self> {
+        Self::taken_at(sandbox.placement.moves, sandbox, now)
+    }
+
+    /// For what the host has of a sandbox that it does not tend.
+    pub fn of_stray(sandbox: Sandbox, now: Timestamp) -> Arc<Self> {
+        Self::taken_at(u32::MAX, sandbox, now)
+    }
+
+    fn taken_at(moves: u32, sandbox: Sandbox, now: Timestamp) -> Arc<Self> {
         Arc::new(Self {
             id: sandbox.id,
+            moves,
+            is_unsure: AtomicBool::new(false),
+            key: Mutex::default(),
             activity: Mutex::new(Activity::recovered(&sandbox, now)),
             record: watch::Sender::new(Arc::new(sandbox)),
             needs_review: AtomicBool::new(false),
@@ -97,13 +116,21 @@ impl Deadlines {
 }
 
 impl Registry {
-    pub fn insert(&self, entry: Arc<Entry>) {
-        self.entries.lock().insert(entry.id, entry);
+    pub fn get_or_insert(&self, entry: Arc<Entry>) -> Arc<Entry> {
+        self.entries.lock().entry(entry.id).or_insert(entry).clone()
     }
 
-    pub fn remove(&self, id: SandboxId) {
-        self.entries.lock().remove(&id);
-        self.deadlines.lock().remove(id);
+    /// Whether it is this very entry that stands for its sandbox.
+    pub fn holds(&self, entry: &Entry) -> bool {
+        self.get(entry.id).is_some_and(|held| std::ptr::eq(&*held, entry))
+    }
+
+    /// The caller owns it, so no other can have taken its place.
+    pub fn remove(&self, entry: &Entry) {
+        if self.holds(entry) {
+            self.deadlines.lock().remove(entry.id);
+            self.entries.lock().remove(&entry.id);
+        }
     }
 
     pub fn get(&self, id: SandboxId) -> Option<Arc<Entry>> {

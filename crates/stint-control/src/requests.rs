@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use stint_core::boundary::Boundary;
+use stint_core::cluster;
 use stint_core::lifecycle::{Blueprint, Lease};
 use stint_core::sandbox::{Halt, Sandbox, State, StopReason, not_found};
 use stint_core::settings::{Patch, Settings, SizeRequest};
@@ -15,6 +16,7 @@ use stint_store::Outcome;
 use stint_store::sql::Value;
 
 use crate::change::check_name_is_free;
+use crate::cluster::misdirected;
 use crate::registry::{Entry, Owner};
 use crate::{Caller, Control};
 
@@ -53,6 +55,9 @@ pub(crate) async fn detached<T: Send + 'static>(
 pub(crate) fn stopped(sandbox: &Sandbox) -> Refusal {
     if sandbox.deleted_at.is_some() {
         return not_found(sandbox.id);
+    }
+    if sandbox.stop_reason == Some(StopReason::HostLost) {
+        return cluster::lost("sandbox");
     }
     let hint = if sandbox.has_disk {
         "Restart it; its files are kept."
@@ -129,15 +134,16 @@ impl Control {
     /// Commits the intent to start all of these, or none. They are under every budget of `source` for good.
     pub(crate) async fn admit_new(
         &self,
-        sandboxes: Vec<Sandbox>,
+        mut sandboxes: Vec<Sandbox>,
         source: Option<impl Into<Value> + Copy + Send + 'static>,
     ) -> Result<Vec<Owner>, Refusal> {
         let mut owners = Vec::new();
-        for sandbox in &sandboxes {
+        for sandbox in &mut sandboxes {
+            sandbox.placement = self.placement_here();
             let entry = Entry::new(sandbox.clone(), sandbox.created_at);
             owners.push(entry.clone().own().await);
             // Registered first, so that whoever finds it in the store can wait for its owner.
-            self.0.registry.insert(entry);
+            self.0.registry.get_or_insert(entry);
         }
         let insert = move |tx: &stint_store::Tx<'_>| {
             sandboxes.iter().try_for_each(|sandbox| {
@@ -152,7 +158,9 @@ impl Control {
             change.emit("sandbox.created", None)?;
             change.watch_for_burst()
         });
-        admitted.await.inspect_err(|_| owners.iter().for_each(|owner| self.0.registry.remove(owner.id)))?;
+        // One whose admission may have been committed stays, until upkeep has found out.
+        let refused = owners.iter().filter(|owner| !owner.is_unsure.load(Ordering::Relaxed));
+        admitted.await.inspect_err(|_| refused.for_each(|owner| self.0.registry.remove(owner)))?;
         Ok(owners)
     }
 
@@ -238,7 +246,14 @@ impl Control {
             let sandbox = control.converged(&owner).await?;
             match sandbox.state {
                 State::Running => control.halt(&owner, Halt::Pause, None, Some(&caller)).await,
-                State::Paused => control.acknowledge(&owner, &caller).await,
+                State::Paused => {
+                    let stay_paused = control.commit(&owner, move |change| {
+                        // Otherwise the end of its move would wake it.
+                        change.sandbox.stop_reason.take_if(|reason| *reason == StopReason::HostDrained);
+                        change.acknowledge(caller.receipt)
+                    });
+                    stay_paused.await
+                }
                 _ => Err(stopped(&sandbox)),
             }
         })
@@ -264,7 +279,10 @@ impl Control {
                 sandbox if sandbox.state == State::Stopped => {
                     let stay_stopped = control.commit(&owner, move |change| {
                         // Otherwise the next request would restart it.
-                        if change.sandbox.stop_reason == Some(StopReason::Idle) {
+                        if matches!(
+                            change.sandbox.stop_reason,
+                            Some(StopReason::Idle | StopReason::HostDrained)
+                        ) {
                             change.sandbox.stop_reason = Some(StopReason::Requested);
                         }
                         change.acknowledge(caller.receipt)
@@ -282,6 +300,7 @@ impl Control {
             let sandbox = control.converged(&owner).await?;
             match sandbox.state {
                 State::Stopped if sandbox.has_disk => control.run_again(&owner, Lease::Fresh, &caller).await,
+                State::Stopped if sandbox.stop_reason == Some(StopReason::HostLost) => Err(stopped(&sandbox)),
                 State::Stopped => {
                     Err(Refusal::new(Code::RestartUnavailable, "The sandbox has no disk to boot from.")
                         .hint("Create another."))
@@ -328,6 +347,10 @@ impl Control {
                 "This key can read that sandbox's record, and no more.",
             )
             .hint("Use the key that created it."));
+        }
+        let sandbox = entry.sandbox();
+        if sandbox.placement.home != self.host_id() && !sandbox.is_gone() {
+            return Err(misdirected(sandbox.placement.home));
         }
         Ok(entry)
     }

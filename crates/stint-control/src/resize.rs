@@ -23,6 +23,7 @@ impl Control {
             let sandbox = control.converged(&owner).await?;
             let (previous, size) = (sandbox.size, new_size(&sandbox, request, may_restart)?);
             let earlier = sandbox.meter.earlier;
+            control.prepare_to_run(&owner).await?;
             if sandbox.state != State::Stopped {
                 let rehearser = control.clone();
                 control.store().read(move |tx| rehearser.rehearse(tx, &sandbox, size)).await?;

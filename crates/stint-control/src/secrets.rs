@@ -124,6 +124,7 @@ impl Control {
         caller.key.may_write()?;
         let (control, environment) = (self.clone(), self.0.environment.clone());
         let (actor, account, key) = (caller.actor(), caller.key.account, caller.key.id);
+        let is_in_cluster = self.host_id().is_some();
         let write = move |tx: &Tx<'_>| {
             let (old, at) = (tx.secret(key, &name)?, environment.now());
             // Each change must have a time of its own, which is how a sandbox's binding tells them apart.
@@ -144,18 +145,17 @@ impl Control {
                 target: name,
                 detail,
             })?;
+            if is_in_cluster {
+                // A host that cannot be asked now learns of it this way.
+                if secret.shared { tx.request_review(account) } else { tx.request_review(key) }?;
+            }
             Ok(secret)
         };
         detached(async move {
             let secret = control.store().write(write).await?;
-            let mut offered = control.0.registry.all();
-            offered.retain(|entry| {
-                entry.sandbox().key == key || (secret.shared && entry.sandbox().account == account)
-            });
-            control.review_all(offered.iter().map(|entry| entry.id).collect()).await;
-            let enforced = offered
-                .iter()
-                .all(|entry| !entry.is_under_review() && control.is_network_enforced(&entry.sandbox()));
+            let mut offered = control.kept_in(account).await?;
+            offered.retain(|sandbox| sandbox.key == key || secret.shared);
+            let enforced = control.review_everywhere(&offered).await;
             Ok(Applied { secret, enforced })
         })
         .await

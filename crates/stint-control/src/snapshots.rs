@@ -64,6 +64,7 @@ impl Control {
     ) -> Result<(Making, Item), Refusal> {
         let source = self.converged(owner).await?;
         let snapshot = Snapshot { interim, ..Snapshot::of(&source, new.mode, self.now())? };
+        self.bring_home(owner).await?;
         let memory = new.mode == Mode::Memory;
         let report = self.0.host.inspect((!interim).then_some(source.id)).await?.pop().unwrap_or_default();
         let resident = memory && report.condition != Condition::Saved;
@@ -119,9 +120,10 @@ impl Control {
         detached(async move {
             let source = entry.own().await;
             // The capture is not billed, so a fork that would be refused must not get as far.
-            let trial = Snapshot::of(&*control.converged(&source).await?, Mode::Memory, control.now())?;
+            let record = control.converged(&source).await?;
+            let trial = Snapshot::of(&record, Mode::Memory, control.now())?;
             let unmade = control.0.environment.new_id().into();
-            control.rehearse_copies(control.copies(&caller, (unmade, &trial), &fork)?, id).await?;
+            control.rehearse_copies(control.copies(&caller, (unmade, &trial), &fork)?, &record).await?;
             let (making, item) =
                 control.capture(&source, &caller, NewSnapshot::default(), !fork.keep_snapshot).await?;
             drop(source);

@@ -8,15 +8,16 @@ mod upkeep;
 
 use std::collections::BTreeSet;
 
-pub(crate) use change::StoredChange;
+pub(crate) use change::{StoredChange, find};
 use parking_lot::Mutex;
 use serde_json::json;
+use stint_core::cluster;
 use stint_core::event::Actor;
 use stint_core::key::Key;
 use stint_core::settings::Labels;
 use stint_core::stored::{Bytes, Kind, NewStored, Phase, Stored};
 use stint_core::{AccountId, Code, Refusal, SandboxId, StoredId};
-use stint_store::{Page, Receipt, StoredFilter, Tx};
+use stint_store::{Page, Receipt, Scope, StoredFilter, Tx};
 use stint_wire::host::{ErrorCode, Failure, Reply, Request};
 use stint_wire::storage::{self, Item};
 
@@ -113,9 +114,11 @@ fn owned(tx: &Tx<'_>, key: &Key, kind: Kind, id: StoredId) -> Result<Stored, Ref
 
 /// One that the key may use or change now.
 pub(crate) fn usable(tx: &Tx<'_>, key: &Key, kind: Kind, id: StoredId) -> Result<Stored, Refusal> {
-    Some(owned(tx, key, kind, id)?)
-        .filter(|stored| stored.phase == Phase::Ready)
-        .ok_or_else(|| kind.not_found(id))
+    match owned(tx, key, kind, id)? {
+        stored if stored.phase != Phase::Ready => Err(kind.not_found(id)),
+        stored if stored.lost => Err(cluster::lost(kind.name())),
+        stored => Ok(stored),
+    }
 }
 
 /// Changes to a record: `None` leaves a field alone.
@@ -139,11 +142,19 @@ impl Control {
     ) -> Result<Making, Refusal> {
         caller.key.may_write()?;
         let (id, rates) = (self.0.environment.new_id().into(), self.config().rates.clone());
-        let stored = Stored::create(id, &caller.key, new, rates, self.now())?;
+        let stored = Stored {
+            placement: self.placement_here(),
+            ..Stored::create(id, &caller.key, new, rates, self.now())?
+        };
         self.0.workshop.making.lock().insert(id);
         let (making, control) = (Making { control: self.clone(), stored: stored.clone() }, self.clone());
-        self.store().write(move |tx| StoredChange::admit(tx, &control, stored, source)).await?;
+        let scope = Scope::Account(stored.account);
+        self.store().write_in(scope, move |tx| StoredChange::admit(tx, &control, stored, source)).await?;
         Ok(making)
+    }
+
+    pub(crate) fn is_making_anything(&self) -> bool {
+        !self.0.workshop.making.lock().is_empty()
     }
 
     /// Also finds one that failed or was deleted.
@@ -170,15 +181,19 @@ impl Control {
         patch: StoredPatch,
     ) -> Result<Stored, Refusal> {
         let key = caller.key.clone();
-        self.change_found(move |tx| usable(tx, &key, kind, id), |change| change.update(patch)).await
+        self.change_found(key.account, move |tx| usable(tx, &key, kind, id), |change| change.update(patch))
+            .await
     }
 
     /// Deleting again gives the same answer.
     pub async fn delete_stored(&self, caller: &Caller, kind: Kind, id: StoredId) -> Result<Stored, Refusal> {
         let (control, key, actor) = (self.clone(), caller.key.clone(), caller.actor());
         detached(async move {
-            let doomed =
-                control.change_found(move |tx| owned(tx, &key, kind, id), |change| change.delete(actor));
+            let doomed = control.change_found(
+                key.account,
+                move |tx| owned(tx, &key, kind, id),
+                |change| change.delete(actor),
+            );
             control.carry_out_removal(doomed.await?).await
         })
         .await
@@ -209,10 +224,13 @@ impl Control {
         let mut sandboxes = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
         let booted =
             sandboxes.any(|sandbox| sandbox.key == key && sandbox.image == file && !sandbox.is_gone());
+        let is_in_cluster = self.host_id().is_some();
         let pinned = move |tx: &Tx<'_>| {
             let pays = |other: &Stored| other.key == key && other.phase == Phase::Ready;
             Ok(!tx.stored_on_host(Kind::Image, &file)?.iter().any(pays)
-                && (booted || tx.key_has_snapshot_over(key, &file)?))
+                && (booted
+                    || tx.key_has_snapshot_over(key, &file)?
+                    || (is_in_cluster && tx.key_has_sandbox_over(key, &file)?)))
         };
         self.store().read(pinned).await
     }
@@ -230,7 +248,7 @@ impl Control {
         }
     }
 
-    async fn image_is_needed(&self, id: String) -> Result<bool, Refusal> {
+    pub async fn image_is_needed(&self, id: String) -> Result<bool, Refusal> {
         let mut sandboxes = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
         if id == self.config().image || sandboxes.any(|sandbox| sandbox.image == id && !sandbox.is_gone()) {
             return Ok(true);

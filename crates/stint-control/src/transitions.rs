@@ -29,6 +29,9 @@ pub(crate) fn grant(sandbox: &Sandbox) -> Grant {
 impl Control {
     /// Completes a transition that a crash or a host fault left half done.
     pub(crate) async fn converge(&self, owner: &Owner) -> Result<(), Refusal> {
+        if owner.is_unsure.load(Ordering::Relaxed) {
+            self.refresh(owner).await?;
+        }
         match owner.sandbox().state {
             // Nobody was told that it started, so nobody would end it.
             State::Starting => self.abandon(owner, false).await,
@@ -45,6 +48,7 @@ impl Control {
         lease: Lease,
         caller: &Caller,
     ) -> Result<(), Refusal> {
+        self.prepare_to_run(owner).await?;
         let caused_by = caller.cause();
         self.commit(owner, move |change| {
             change.begin_run(lease).map(|()| change.sandbox.caused_by = caused_by)
@@ -96,6 +100,7 @@ impl Control {
             }
             return Ok(report);
         }
+        self.fetch_inputs(&sandbox).await?;
         let (boundary, emulated) = (sandbox.boundary.to_string(), sandbox.emulated);
         let (image, network) = (sandbox.image.clone(), self.network_of(&sandbox).await?);
         if emulated {
@@ -140,6 +145,9 @@ impl Control {
     ) -> Result<(), Refusal> {
         let (caused_by, actor) = (caller.and_then(Caller::cause), caller.map_or(Actor::Stint, Caller::actor));
         let receipt = caller.and_then(|caller| caller.receipt.clone());
+        if halt == Halt::Stop {
+            self.bring_home(owner).await?;
+        }
         let sandbox = owner.sandbox();
         // Once its counters are final, a running sandbox can be deleted in one commit rather than two: recovery
         // removes from the host whatever the store says is gone. A volume is free only after the host's part.
@@ -201,7 +209,7 @@ pub(crate) fn finish_run(
     change.acknowledge(receipt)
 }
 
-fn finish_halt(
+pub(crate) fn finish_halt(
     change: &mut Change<'_>,
     asked: Halt,
     report: Option<Report>,

@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use stint_core::cluster::Copies;
 use stint_core::funding::Shortfall;
 use stint_core::sandbox::{Halt, State, StopReason};
 use stint_core::settings::IdleMode;
 use stint_core::time::HOUR;
-use stint_core::{Micros, Refusal, Timestamp};
+use stint_core::{Code, Micros, Refusal, Timestamp};
 use stint_wire::frame::Frame;
 use stint_wire::guest;
 use stint_wire::host::{Condition, FreezeCause, Report, Request};
@@ -26,7 +27,7 @@ impl Control {
     pub(crate) fn schedule(&self, entry: &Entry) {
         let sandbox = entry.sandbox();
         if sandbox.is_gone() {
-            return self.0.registry.remove(entry.id);
+            return self.0.registry.remove(entry);
         }
         let next = match sandbox.state {
             State::Running | State::Paused | State::Stopped => [
@@ -52,21 +53,27 @@ impl Control {
         owner: &Owner,
         outcome: Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        outcome.inspect_err(|_| self.0.registry.tend_by(owner.id, self.now() + RETRY_GAP))
+        outcome.inspect_err(|_| self.come_back(owner))
+    }
+
+    pub(crate) fn come_back(&self, owner: &Owner) {
+        self.0.registry.tend_by(owner.id, self.now() + RETRY_GAP);
     }
 
     /// Does whatever is due. It is safe at any time, and after a fault it comes back by itself.
     pub(crate) async fn tend(&self, owner: &Owner) {
-        if self.0.registry.get(owner.id).is_none() {
+        if !self.0.registry.holds(owner) {
             return;
         }
         let review = owner.needs_review.swap(false, Ordering::Relaxed);
         match self.try_tend(owner, review).await {
             Ok(()) => self.schedule(owner),
             Err(refusal) => {
-                tracing::warn!(sandbox = %owner.id, %refusal, "upkeep failed; trying again");
+                if !matches!(refusal.code, Code::DatabaseUnavailable | Code::Misdirected) {
+                    tracing::warn!(sandbox = %owner.id, %refusal, "upkeep failed; trying again");
+                }
                 owner.needs_review.fetch_or(review, Ordering::Relaxed);
-                self.0.registry.tend_by(owner.id, self.now() + RETRY_GAP);
+                self.come_back(owner);
             }
         }
     }
@@ -87,13 +94,20 @@ impl Control {
             });
             settled.await?;
         }
+        if sandbox.is_in_transit() && !self.is_draining() {
+            let has_left = self.hand_over_if_full(&sandbox).await?;
+            return if has_left { self.refresh(owner).await } else { self.run_after_move(owner).await };
+        }
         // The host would answer only after the save, and a wake would wait for both. The save tends it next.
         let saving = sandbox.state == State::Paused && owner.is_being_saved.load(Ordering::Relaxed);
-        if sandbox.state == State::Stopped || saving {
+        if sandbox.state == State::Stopped || saving || sandbox.placement.copies == Copies::Store {
             return Ok(());
         }
         let alive = |report: &Report| !matches!(report.condition, Condition::Ended | Condition::Destroyed);
         let Some(report) = self.0.host.inspect([owner.id]).await?.pop().filter(alive) else {
+            if sandbox.placement.is_durable() {
+                return Ok(());
+            }
             return self.halt(owner, Halt::Stop, Some(StopReason::HostStopped), None).await;
         };
         if sandbox.state == State::Running || report.condition != Condition::Saved {

@@ -106,7 +106,7 @@ impl Control {
 
     /// Every sandbox that the caller sees and that can still run, current, with the load of those running.
     pub async fn live(&self, caller: &Caller) -> Result<Vec<(Sandbox, Load)>, Refusal> {
-        let kept = self.0.registry.all().into_iter().map(|entry| entry.sandbox());
+        let kept = self.kept_in(caller.key.account).await?.into_iter();
         let seen = kept.filter(|sandbox| caller.key.sees(sandbox.account, sandbox.key));
         let sandboxes = self.current(seen.map(|sandbox| Sandbox::clone(&sandbox)).collect()).await?;
         let loads = self.latest_loads(&sandboxes).await;

@@ -19,7 +19,7 @@ const VERSION: &str = "v1:";
 pub enum VaultError {
     #[error("cannot use {0:?}: {1}")]
     Io(PathBuf, io::Error),
-    #[error("{} is not a key that this Stint knows: restore it from a backup", .0.display())]
+    #[error("{} is not a key, which is `v1:` and 32 bytes in base64: restore it from a backup", .0.display())]
     BadKey(PathBuf),
     #[error("a stored secret cannot be read with this {KEY_FILE}")]
     Unreadable,
@@ -45,23 +45,42 @@ impl Vault {
     /// Reads the data directory's key, or makes one. The caller holds the server's lock.
     pub fn open(data_dir: &Path) -> Result<Self, VaultError> {
         let path = data_dir.join(KEY_FILE);
-        let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => create_key(data_dir, &path),
-            text => text,
-        };
-        let text = text.map_err(|error| VaultError::Io(path.clone(), error))?;
-        let key = decode(text.trim_start_matches('\u{feff}').trim());
-        key.and_then(|key| Self::with_key(&key)).ok_or(VaultError::BadKey(path))
+        if !path.try_exists().map_err(|error| VaultError::Io(path.clone(), error))? {
+            write_key(data_dir, &path, &rand::random())
+                .map_err(|error| VaultError::Io(path.clone(), error))?;
+        }
+        Ok(Self::with_key(&read_key(&path)?))
+    }
+
+    /// Gives a data directory that has no key the one in `file`. Says whether it now has that key.
+    pub fn install(data_dir: &Path, file: &Path) -> Result<bool, VaultError> {
+        let path = data_dir.join(KEY_FILE);
+        let key = read_key(file)?;
+        if !path.exists() {
+            write_key(data_dir, &path, &key).map_err(|error| VaultError::Io(path.clone(), error))?;
+        }
+        Ok(read_key(&path)? == key)
+    }
+
+    pub fn exists(data_dir: &Path) -> bool {
+        data_dir.join(KEY_FILE).exists()
     }
 
     /// With a key that is kept nowhere, for a store that is kept nowhere either.
     pub fn ephemeral() -> Self {
-        Self::with_key(&rand::random::<[u8; 32]>()).expect("the key has the cipher's length")
+        Self::with_key(&rand::random())
     }
 
-    fn with_key(key: &[u8]) -> Option<Self> {
-        let cipher = LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, key).ok()?);
-        Some(Self { cipher, root: hkdf::Salt::new(hkdf::HKDF_SHA256, b"stint signing keys").extract(key) })
+    fn with_key(key: &[u8; 32]) -> Self {
+        let cipher = UnboundKey::new(&CHACHA20_POLY1305, key).expect("the key has the cipher's length");
+        let root = hkdf::Salt::new(hkdf::HKDF_SHA256, b"stint signing keys").extract(key);
+        Self { cipher: LessSafeKey::new(cipher), root }
+    }
+
+    /// The same on every host that has this key.
+    pub fn seed(&self, purpose: &str) -> [u8; 32] {
+        let tag = hmac::sign(&self.signing_key(purpose), b"seed");
+        std::array::from_fn(|index| tag.as_ref()[index])
     }
 
     /// The same for one purpose after every restart, and no help in finding another purpose's.
@@ -104,15 +123,20 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     BASE64.decode(text.strip_prefix(VERSION)?).ok()
 }
 
+fn read_key(path: &Path) -> Result<[u8; 32], VaultError> {
+    let text = fs::read_to_string(path).map_err(|error| VaultError::Io(path.to_owned(), error))?;
+    let key = decode(text.trim_start_matches('\u{feff}').trim()).and_then(|key| key.try_into().ok());
+    key.ok_or_else(|| VaultError::BadKey(path.to_owned()))
+}
+
 /// The key is whole and durable before anything is sealed with it.
-fn create_key(data_dir: &Path, path: &Path) -> io::Result<String> {
-    let (text, draft) = (encode(&rand::random::<[u8; 32]>()), path.with_extension("key-new"));
+fn write_key(data_dir: &Path, path: &Path, key: &[u8; 32]) -> io::Result<()> {
+    let draft = path.with_extension("key-new");
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    writeln!(file, "{text}")?;
+    writeln!(file, "{}", encode(key))?;
     file.sync_all()?;
     fs::rename(draft, path)?;
-    File::open(data_dir)?.sync_all()?;
-    Ok(text)
+    File::open(data_dir)?.sync_all()
 }
 
 #[cfg(test)]

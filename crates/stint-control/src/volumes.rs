@@ -21,6 +21,10 @@ pub(crate) fn attached(holder: SandboxId) -> Refusal {
         .detail("holderId", holder.to_string())
 }
 
+pub(crate) fn moving() -> Refusal {
+    Refusal::new(Code::Busy, "A volume of the sandbox is moving between hosts.").hint("Try again.")
+}
+
 pub(crate) fn attachments(sandbox: &Sandbox) -> Vec<Attachment> {
     let attachment = |mount: &Mount| Attachment {
         volume: mount.volume.to_string(),
@@ -39,6 +43,14 @@ pub(crate) fn claim(tx: &Tx<'_>, key: &Key, sandbox: &mut Sandbox, now: Timestam
             found => found?,
         };
         sandbox.check_can_mount(&volume)?;
+        match volume.placement.home {
+            home if home == sandbox.placement.home => {}
+            None => return Err(moving()),
+            Some(_) => {
+                return Err(Refusal::new(Code::Conflict, "The sandbox's volumes are on different hosts.")
+                    .hint("Make volumes that go together with the same label `stint.host`."));
+            }
+        }
         if mount.mode == MountMode::Snapshot {
             mount.copy_bytes = volume.footprint_bytes();
         }

@@ -88,6 +88,11 @@ impl Webhooks {
         self.control.now()
     }
 
+    /// One host of a cluster sends for all.
+    pub fn is_sender(&self) -> bool {
+        self.control.is_steward()
+    }
+
     pub async fn target(&self, url: &str) -> Result<Target, Refusal> {
         Target::resolve(url, &self.reachable).await
     }

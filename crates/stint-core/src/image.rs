@@ -10,6 +10,9 @@ use crate::{AccountId, Code, KeyId, Refusal, Timestamp};
 /// An image shares its id with the stored resource that bills it.
 pub type ImageId = crate::StoredId;
 
+/// On a build's sandboxes, with the image's id.
+pub const BUILD_LABEL: &str = "stint.build";
+
 /// The names of the default image.
 pub const BASE: [&str; 2] = ["base", "runtime"];
 pub const FULL: &str = "full";

@@ -5,6 +5,7 @@
 pub mod address;
 pub mod boundary;
 pub mod budget;
+pub mod cluster;
 pub mod command_line;
 pub mod credit;
 pub mod csv;

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use crate::boundary::{Boundary, Isolation};
+use crate::cluster::Placement;
 use crate::key::Key;
 use crate::meter::Meter;
 use crate::policy::Policy;
@@ -43,6 +44,8 @@ pub enum Lease {
     Of(u32),
     /// For a wake on access: the later of a fresh lease and the old end.
     FreshOrOld,
+    /// For a run that only a move to another host interrupted.
+    Old,
 }
 
 impl Sandbox {
@@ -73,6 +76,7 @@ impl Sandbox {
             volumes: Vec::new(),
             saving: Saving::Unsaved,
             link_generation: 0,
+            placement: Placement::default(),
             used: false,
             created_at: now,
             ready_at: None,
@@ -102,8 +106,11 @@ impl Sandbox {
             self.settings = self.settings.patched(patch, policy.min_seconds(min_seconds))?;
         }
         let fresh = self.full_lease(now);
-        self.lease_end =
-            if lease == Lease::FreshOrOld && fresh.is_some() { fresh.max(self.lease_end) } else { fresh };
+        self.lease_end = match lease {
+            Lease::FreshOrOld if fresh.is_some() => fresh.max(self.lease_end),
+            Lease::Old => self.lease_end,
+            _ => fresh,
+        };
         if self.state == State::Stopped {
             self.boot += 1;
             self.meter.reboot();
@@ -205,7 +212,12 @@ impl Sandbox {
     pub fn wakes_on_access(&self) -> bool {
         let idled =
             self.state == State::Stopped && self.has_disk && self.stop_reason == Some(StopReason::Idle);
-        self.settings.auto_wake && (self.state == State::Paused || idled)
+        self.is_in_transit() || (self.settings.auto_wake && (self.state == State::Paused || idled))
+    }
+
+    /// Whether only a drain has halted it.
+    pub fn is_in_transit(&self) -> bool {
+        self.stop_reason == Some(StopReason::HostDrained) && self.has_disk && !self.state.is_active()
     }
 
     /// When it becomes idle, unless something happens first. The arguments are what is known of its use

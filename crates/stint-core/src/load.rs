@@ -61,7 +61,7 @@ pub fn bucket(at: Timestamp, step: Duration) -> Timestamp {
 }
 
 /// Some samples of one sandbox.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
     pub samples: u64,
     pub used: Reading,

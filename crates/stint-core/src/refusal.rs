@@ -109,6 +109,7 @@ codes! {
         OperationPending = "operation_pending",
     }
     410 false {
+        HostLost = "host_lost",
         LinkExpired = "link_expired",
         LinkRevoked = "link_revoked",
     }
@@ -140,8 +141,10 @@ codes! {
     503 false { Unavailable = "unavailable", }
     503 true {
         Busy = "busy",
+        DatabaseUnavailable = "database_unavailable",
         HostStartFailed = "host_start_failed",
         HostUnavailable = "host_unavailable",
+        Misdirected = "misdirected",
         NoCapacity = "no_capacity",
     }
 }

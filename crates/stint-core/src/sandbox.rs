@@ -7,6 +7,7 @@ use stint_wire::network::{CA_BUNDLE_PATH, CA_BUNDLE_VARIABLES, Rules};
 use utoipa::ToSchema;
 
 use crate::boundary::{Boundary, Isolation};
+use crate::cluster::Placement;
 use crate::meter::Meter;
 use crate::price::RateCard;
 use crate::saving::Saving;
@@ -68,6 +69,10 @@ pub enum StopReason {
     /// Its saved memory could not be restored.
     RestoreFailed,
     HostStopped,
+    /// It was only on a host that is lost.
+    HostLost,
+    /// It is on its way to another host, where it runs again.
+    HostDrained,
     AuthorityRevoked,
     /// A person blocked its key.
     KeyBlocked,
@@ -134,6 +139,8 @@ pub struct Sandbox {
     /// Counts the revocations of its file links.
     #[serde(default)]
     pub link_generation: u32,
+    #[serde(default, skip_serializing_if = "Placement::is_local")]
+    pub placement: Placement,
     /// Whether any request has reached the guest.
     pub used: bool,
     pub created_at: Timestamp,

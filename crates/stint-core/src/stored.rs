@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stint_wire::parcel::Subject;
 
+use crate::cluster::{HostId, Placement};
 use crate::funding::{Books, Charge, Purse};
 use crate::key::Key;
 use crate::meter::{Product, Reading, Tally};
@@ -119,6 +121,11 @@ pub struct Stored {
     /// A guest kernel has had it for writing, so no other boundary may use it.
     #[serde(default)]
     pub written_by_guest_kernel: bool,
+    #[serde(default, skip_serializing_if = "Placement::is_local")]
+    pub placement: Placement,
+    /// It is only on a host that is lost. It is not billed, and is back if that host returns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost: bool,
     pub error: Option<String>,
     /// The key behind the latest change of phase; absent when Stint acted by itself.
     pub caused_by: Option<KeyId>,
@@ -164,6 +171,8 @@ impl Stored {
             labels: Labels::new(),
             phase: Phase::Making,
             pinned: false,
+            placement: Placement::default(),
+            lost: false,
             error: None,
             caused_by: Some(key.id),
             rates,
@@ -204,6 +213,28 @@ impl Stored {
         matches!(self.phase, Phase::Failed | Phase::Deleted)
     }
 
+    /// What the host and the object store know it as. An image is nothing until it is made.
+    pub fn subject(&self) -> Option<Subject> {
+        self.host_id.clone().map(match self.kind() {
+            Kind::Snapshot => Subject::Snapshot,
+            Kind::Volume => Subject::Volume,
+            Kind::Image => Subject::Image,
+        })
+    }
+
+    /// The host that bills and expires it. Without one, the cluster's steward does.
+    pub fn tended_by(&self) -> Option<HostId> {
+        self.placement.home.filter(|_| !self.lost)
+    }
+
+    /// A volume changes too often, and leaves its host only in a drain.
+    pub fn awaits_upload(&self) -> bool {
+        self.phase == Phase::Ready
+            && self.kind() != Kind::Volume
+            && self.tended_by().is_some()
+            && !self.placement.is_durable()
+    }
+
     pub fn is_counted(&self) -> bool {
         !self.is_gone() && !self.is_interim()
     }
@@ -211,7 +242,7 @@ impl Stored {
     /// What it is billed for, and what counts against `max_stored_mib`.
     pub fn footprint_bytes(&self) -> u64 {
         match self.content {
-            _ if !self.is_counted() => 0,
+            _ if !self.is_counted() || self.lost => 0,
             Content::Volume { size_mib } => u64::from(size_mib) << 20,
             _ => self.bytes.metered,
         }
@@ -223,6 +254,7 @@ impl Stored {
             (Phase::Making, Kind::Snapshot) => "capturing",
             (Phase::Making, Kind::Volume) => "creating",
             (Phase::Making, Kind::Image) => "building",
+            (Phase::Ready, _) if self.lost => "host_lost",
             (phase, _) => phase.name(),
         }
     }
@@ -231,6 +263,7 @@ impl Stored {
     pub fn status(&self) -> &'static str {
         match self.phase {
             Phase::Making => "pending",
+            Phase::Ready if self.lost => Phase::Failed.name(),
             Phase::Ready => "active",
             phase => phase.name(),
         }

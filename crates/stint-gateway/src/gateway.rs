@@ -125,6 +125,19 @@ impl Gateway {
         self.files(id).remove().to("remove a sandbox's network files")
     }
 
+    /// Copies what is kept of a sandbox that is not attached into a new directory.
+    pub fn copy_files_to(&self, id: &str, directory: &Path) -> Result<()> {
+        let copied = DirBuilder::new()
+            .create(directory)
+            .and_then(|()| self.files(id).copy_to(&SandboxFiles::new(directory, id)));
+        copied.to("copy a sandbox's network files")
+    }
+
+    /// Undoes [`Gateway::copy_files_to`], on any host.
+    pub fn take_files_from(&self, id: &str, directory: &Path) -> Result<()> {
+        SandboxFiles::new(directory, id).copy_to(&self.files(id)).to("copy a sandbox's network files")
+    }
+
     /// In PEM.
     pub fn authority_certificate(&self) -> &str {
         &self.authority.certificate

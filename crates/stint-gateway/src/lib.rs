@@ -34,4 +34,5 @@ pub use link::{Link, Tunnel};
 pub use namespace::routes::{add_here as add_routes, is_local};
 pub use namespace::wire::{Device, WiredNamespace};
 pub use namespace::{Namespace, inside};
+pub use secrets::authority::{export as export_authority, import as import_authority};
 pub use store::{CA_BUNDLE, DIRECTORY, is_own_file};

@@ -38,8 +38,17 @@ impl SandboxFiles {
         Self { rules, meter, names, log }
     }
 
+    fn all(&self) -> [&Path; 4] {
+        [&self.rules, &self.meter, &self.names, &self.log]
+    }
+
+    pub fn copy_to(&self, other: &Self) -> io::Result<()> {
+        let mut pairs = self.all().into_iter().zip(other.all()).filter(|(from, _)| from.exists());
+        pairs.try_for_each(|(from, to)| replace(to, &fs::read(from)?))
+    }
+
     pub fn remove(&self) -> io::Result<()> {
-        [&self.rules, &self.meter, &self.names, &self.log].into_iter().try_for_each(|path| {
+        self.all().into_iter().try_for_each(|path| {
             fs::remove_file(path)
                 .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
         })

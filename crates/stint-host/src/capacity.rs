@@ -119,11 +119,23 @@ impl Admission {
     /// Memory is short when little more could be had, under the total or from the machine.
     pub fn measure_memory(&self, parent: &Cgroup) -> Result<()> {
         let cap = self.memory_cap(&self.settings.lock());
-        let held = parent.memory_bytes()?.saturating_sub(parent.reclaimable_bytes()?);
-        let short =
-            cap.saturating_sub(held).min(self.available_memory()?) < cap / SHORT_OF_MEMORY_BELOW_ONE_IN;
+        let short = self.free_memory(cap, parent)? < cap / SHORT_OF_MEMORY_BELOW_ONE_IN;
         self.memory_is_short.store(short, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn free_memory(&self, cap: u64, parent: &Cgroup) -> Result<u64> {
+        let held = parent.memory_bytes()?.saturating_sub(parent.reclaimable_bytes()?);
+        Ok(cap.saturating_sub(held).min(self.available_memory()?))
+    }
+
+    /// How much more memory sandboxes could be given.
+    pub fn memory_room(&self, parent: &Cgroup) -> Result<u64> {
+        let settings = self.settings.lock().clone();
+        let cap = self.memory_cap(&settings);
+        let reserved = || self.sizes.lock().values().map(|size| u64::from(size.memory_mib) * MIB).sum();
+        let unreserved = cap.saturating_sub(if settings.no_overcommit { reserved() } else { 0 });
+        Ok(self.free_memory(cap, parent)?.min(unreserved))
     }
 
     /// Whether the last measurement found no room on disk.

@@ -17,8 +17,16 @@ use crate::wait::{self, RELEASE_TIMEOUT};
 /// A directory with none of these is not Stint's.
 const MARKS: [&str; 4] = ["stint.db", POOL, HOST_LOCK, SERVER_LOCK];
 /// How the names of Stint's files start. The locks go last, so that an interrupted purge can be repeated.
-const OWN_FILES: [&str; 7] =
-    [POOL, CGROUPS, "stint.db", "secret.key", "host.log", supervisor::LOG, stint_image::DRAFT_PREFIX];
+const OWN_FILES: [&str; 8] = [
+    POOL,
+    CGROUPS,
+    "stint.db",
+    "secret.key",
+    "cluster.json",
+    "host.log",
+    supervisor::LOG,
+    stint_image::DRAFT_PREFIX,
+];
 
 /// Ends a data directory's host process and sandboxes, and removes their devices, cgroups and files.
 ///

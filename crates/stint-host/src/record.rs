@@ -95,7 +95,7 @@ impl Record {
         }
     }
 
-    fn decode(bytes: &[u8]) -> Result<Self> {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
         serde_json::from_slice(bytes).ok().filter(|record: &Self| record.version == VERSION).ok_or_else(
             || HostError::Failed("a sandbox's record is from a newer Stint; run that version".to_owned()),
         )

@@ -126,6 +126,18 @@ async fn converse(host: Arc<Host>, mut stream: UnixStream, exit: Arc<Notify>) ->
             host.free_volumes(&id).await.and(report).map(Reply::Report).map_err(Failure::from)
         }
         Ok(Request::Storage(request)) => host.storage(request).await.map(Reply::Items).map_err(Failure::from),
+        Ok(Request::Room) => host.on_machine(Machine::room).await.map(Reply::Room).map_err(Failure::from),
+        Ok(Request::Holds(subject)) => {
+            host.holds(&subject).await.map(|()| Reply::Done).map_err(Failure::from)
+        }
+        Ok(Request::Export(subject)) => {
+            host.export(subject, stream).await;
+            return Ok(());
+        }
+        Ok(Request::Import(subject)) => {
+            host.import(subject, stream).await;
+            return Ok(());
+        }
         Ok(Request::Renew(grants)) => Ok(Reply::Reports(host.renew(grants).await)),
         Ok(Request::Inspect(ids)) => Ok(Reply::Reports(host.inspect(ids).await)),
         Ok(Request::SetNetwork { id, network }) => {

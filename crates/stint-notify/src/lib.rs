@@ -62,6 +62,9 @@ impl Notifier {
     }
 
     async fn start_due(self: &Arc<Self>, tasks: &mut JoinSet<()>, sending: &mut Sending) {
+        if !self.webhooks.is_sender() {
+            return;
+        }
         let now = self.webhooks.now();
         let due = self.webhooks.store().read(move |tx| {
             let due = tx.due_endpoints(now)?.into_iter();

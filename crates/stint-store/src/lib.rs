@@ -8,15 +8,19 @@
 mod accounts;
 mod budgets;
 mod commands;
+mod copy;
 mod credit;
 mod events;
 mod images;
 mod ledger;
 mod loads;
+mod members;
 mod migrate;
 mod network;
 mod outbox;
+mod parcels;
 mod people;
+pub mod postgres;
 mod previews;
 mod receipts;
 mod sandboxes;
@@ -25,6 +29,7 @@ mod spend;
 pub mod sql;
 pub mod sqlite;
 mod stored;
+mod turns;
 mod usage;
 
 use std::path::Path;
@@ -32,23 +37,29 @@ use std::sync::Arc;
 
 pub use budgets::BudgetScope;
 pub use commands::{Command, CommandEnding};
+pub use copy::copy_rows;
 pub use credit::Grant;
 pub use events::{Audience, LogFilter};
 pub use images::ImageFilter;
 pub use migrate::{Dialect, migrate};
+pub use parcels::Parcel;
 pub use receipts::{ForkOutcome, Outcome, Receipt};
 pub use sandboxes::Filter;
 pub use search::{Search, Show};
 pub use spend::{DailyLabelSpend, DailySpend, Label, Unsummed};
 pub use sql::{Page, Tx};
-use stint_core::{Code, Refusal};
+use stint_core::{AccountId, Code, Refusal};
 pub use stored::{StoredFilter, StoredTotal};
+pub use turns::Turn;
 pub use usage::{Grouping, LedgerLine, UsageGroup, UsageScope};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StoreError {
     #[error("the database failed: {0}")]
     Database(String),
+    /// A commit that ends so may have been made.
+    #[error("the database cannot be reached: {0}")]
+    Unavailable(String),
     #[error("the database holds something unreadable: {0}")]
     Corrupt(String),
     #[error(
@@ -59,6 +70,10 @@ pub enum StoreError {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
+        if let StoreError::Unavailable(_) = error {
+            return Refusal::new(Code::DatabaseUnavailable, "The server cannot reach its database.")
+                .hint("Try again. If it persists, the server's log has the cause.");
+        }
         tracing::error!(%error, "store error");
         Refusal::new(Code::InternalError, "The server could not use its database.")
             .hint("The server's log has the cause; check that its disk is not full.")
@@ -68,6 +83,15 @@ impl From<StoreError> for Refusal {
 /// The work of one transaction. It returns whether to keep what it wrote.
 pub type Job = Box<dyn FnOnce(&Tx<'_>) -> bool + Send>;
 
+/// A promise of how little a write touches, which lets a shared database run others beside it.
+#[derive(Debug, Clone, Copy)]
+pub enum Scope {
+    /// Only what belongs to this account.
+    Account(AccountId),
+    /// Only statements that are each right on their own, and add nothing that a cursor follows.
+    Rows,
+}
+
 #[async_trait::async_trait]
 pub trait Engine: Send + Sync {
     /// Runs a job as if no other were running, and returns once what it kept is durable.
@@ -75,7 +99,11 @@ pub trait Engine: Send + Sync {
     /// Runs a job on one consistent view of committed state.
     async fn read(&self, job: Job) -> Result<(), StoreError>;
 
-    /// A write that may wait a little, to share another's commit.
+    async fn write_in(&self, _scope: Scope, job: Job) -> Result<(), StoreError> {
+        self.write(job).await
+    }
+
+    /// A write of [`Scope::Rows`] that may wait a little, to share another's commit.
     async fn write_unhurried(&self, job: Job) -> Result<(), StoreError> {
         self.write(job).await
     }
@@ -95,6 +123,11 @@ impl Store {
         Ok(Self::on(Arc::new(sqlite::Sqlite::open(path)?)))
     }
 
+    /// Says why a database cannot be used, where a refusal would leave that to the log.
+    pub async fn check(&self) -> Result<(), StoreError> {
+        self.0.read(Box::new(|_| true)).await
+    }
+
     pub fn on(engine: Arc<dyn Engine>) -> Self {
         Self(engine)
     }
@@ -105,6 +138,14 @@ impl Store {
         work: impl FnOnce(&Tx<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         with_result(work, |job| self.0.write(job)).await
+    }
+
+    pub async fn write_in<T: Send + 'static>(
+        &self,
+        scope: Scope,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        with_result(work, |job| self.0.write_in(scope, job)).await
     }
 
     /// For a write that no reply waits for.

@@ -13,6 +13,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0006_stored.sql"),
     include_str!("../migrations/0007_images.sql"),
     include_str!("../migrations/0008_console.sql"),
+    include_str!("../migrations/0009_cluster.sql"),
 ];
 
 #[derive(Debug, Clone, Copy)]
@@ -22,12 +23,13 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// The one thing that the two spell differently: a key that counts up and is never reused.
-    fn serial(self) -> &'static str {
-        match self {
-            Self::Sqlite => "INTEGER PRIMARY KEY AUTOINCREMENT",
-            Self::Postgres => "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
-        }
+    /// `{serial}` is a key that counts up and is never reused. `{postgres}` begins a line that only a cluster needs.
+    fn spell(self, migration: &str) -> String {
+        let (serial, postgres) = match self {
+            Self::Sqlite => ("INTEGER PRIMARY KEY AUTOINCREMENT", "--"),
+            Self::Postgres => ("BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", ""),
+        };
+        migration.replace("{serial}", serial).replace("{postgres}", postgres)
     }
 }
 
@@ -37,7 +39,7 @@ pub fn migrate(tx: &Tx<'_>, dialect: Dialect) -> Result<()> {
     let mut known = 0;
     for (version, migration) in (1_i64..).zip(MIGRATIONS) {
         if version > found {
-            tx.0.script(&migration.replace("{serial}", dialect.serial()))?;
+            tx.0.script(&dialect.spell(migration))?;
             tx.execute("INSERT INTO migrations (version) VALUES ($1)", values![version])?;
         }
         known = version;

@@ -16,6 +16,9 @@ pub struct Receipt {
     pub fingerprint: String,
     pub created_at: Timestamp,
     pub outcome: Outcome,
+    /// In a cluster, the sandbox that the call went into. Its host keeps the receipt, which moves with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inside: Option<SandboxId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,10 +68,16 @@ impl Tx<'_> {
 
     pub fn save_receipt(&self, receipt: &Receipt) -> Result<()> {
         self.execute(
-            "INSERT INTO receipts (key_id, idempotency_key, created_at, record) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (key_id, idempotency_key) DO UPDATE SET created_at = $3, record = $4",
-            values![receipt.key, receipt.idempotency_key.as_str(), receipt.created_at, record(receipt)?],
+            "INSERT INTO receipts (key_id, idempotency_key, created_at, record, sandbox_id) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (key_id, idempotency_key) DO UPDATE SET created_at = $3, record = $4, sandbox_id = $5",
+            values![receipt.key, receipt.idempotency_key.as_str(), receipt.created_at, record(receipt)?, receipt.inside],
         )
+    }
+
+    /// The newest of calls into a sandbox.
+    pub fn receipts_inside(&self, sandbox: SandboxId, limit: u32) -> Result<Vec<Receipt>> {
+        let query = "SELECT record FROM receipts WHERE sandbox_id = $1 ORDER BY created_at DESC LIMIT $2";
+        self.all(query, values![sandbox, limit], |row| row.record(0))
     }
 
     pub fn forget_receipt(&self, key: KeyId, idempotency_key: &str) -> Result<()> {

@@ -1,11 +1,14 @@
 //! Sandbox records, their labels, and the counts kept of them.
 
+use stint_core::cluster::HostId;
 use stint_core::funding::shortest_hold;
 use stint_core::policy::Fleet;
 use stint_core::sandbox::{Sandbox, State};
 use stint_core::settings::Labels;
 use stint_core::{AccountId, KeyId, SandboxId, Timestamp};
+use stint_wire::parcel::Subject;
 
+use crate::members::home;
 use crate::sql::{Query, Result, Value, record};
 use crate::{Page, Tx, values};
 
@@ -46,9 +49,15 @@ impl Tx<'_> {
         )
     }
 
-    /// Every sandbox that has something on a host.
-    pub fn kept_sandboxes(&self) -> Result<Vec<Sandbox>> {
-        self.all("SELECT record FROM sandboxes WHERE gone = 0", &[], |row| row.record(0))
+    pub fn kept_sandboxes_of(&self, account: AccountId) -> Result<Vec<Sandbox>> {
+        let query = "SELECT record FROM sandboxes WHERE account_id = $1 AND gone = 0 ORDER BY key_id, seq";
+        self.all(query, values![account], |row| row.record(0))
+    }
+
+    /// Only a cluster's rows are sure to name their image.
+    pub fn key_has_sandbox_over(&self, key: KeyId, image: &str) -> Result<bool> {
+        let query = "SELECT seq FROM sandboxes WHERE image_id = $1 AND key_id = $2 AND gone = 0 LIMIT 1";
+        Ok(self.first(query, values![image, key], |_| Ok(()))?.is_some())
     }
 
     pub fn active_sandboxes(&self, account: AccountId) -> Result<Vec<Sandbox>> {
@@ -61,12 +70,13 @@ impl Tx<'_> {
         let statement = match before {
             None => {
                 "INSERT INTO sandboxes (id, name, state, active, gone, deleted_at, footprint_bytes, charged, held,
-                                        renewal_reserve, record, account_id, key_id)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)"
+                                        renewal_reserve, record, account_id, key_id, home, image_id)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"
             }
             Some(_) => {
                 "UPDATE sandboxes SET name = $2, state = $3, active = $4, gone = $5, deleted_at = $6,
-                        footprint_bytes = $7, charged = $8, held = $9, renewal_reserve = $10, record = $11
+                        footprint_bytes = $7, charged = $8, held = $9, renewal_reserve = $10, record = $11,
+                        home = $14, image_id = $15
                  WHERE id = $1 AND account_id = $12 AND key_id = $13"
             }
         };
@@ -86,8 +96,13 @@ impl Tx<'_> {
                 record(sandbox)?,
                 sandbox.account,
                 sandbox.key,
+                home(sandbox.placement.home),
+                sandbox.image.as_str(),
             ],
         )?;
+        if before.is_some_and(|it| it.placement.is_durable()) && !sandbox.placement.is_durable() {
+            self.doom_parcel(&Subject::Sandbox(sandbox.id.to_string()))?;
+        }
         self.save_labels(sandbox.id.into(), before.map(|it| &it.settings.labels), &sandbox.settings.labels)?;
         self.save_volume_holds(before, sandbox)?;
         self.recount(before, sandbox)
@@ -182,19 +197,26 @@ impl Tx<'_> {
             values![purse.clone()],
         )?;
         self.execute(
-            "INSERT INTO reviews (sandbox_id)
-             SELECT id FROM sandboxes WHERE gone = 0 AND (account_id = $1 OR key_id = $1
+            "INSERT INTO reviews (sandbox_id, home)
+             SELECT id, home FROM sandboxes WHERE gone = 0 AND (account_id = $1 OR key_id = $1
                  OR EXISTS (SELECT 1 FROM budget_members WHERE sandbox_id = sandboxes.id AND budget_id = $1))",
             values![purse],
         )
     }
 
-    pub fn has_reviews(&self) -> Result<bool> {
-        Ok(self.first("SELECT seq FROM reviews LIMIT 1", &[], |_| Ok(()))?.is_some())
+    /// Has a host look at a sandbox that has come to it, or left it.
+    pub fn request_review_at(&self, host: HostId, sandbox: SandboxId) -> Result<()> {
+        self.execute("INSERT INTO reviews (sandbox_id, home) VALUES ($1, $2)", values![sandbox, host])
+    }
+
+    pub fn has_reviews(&self, host: Option<HostId>) -> Result<bool> {
+        Ok(self
+            .first("SELECT seq FROM reviews WHERE home = $1 LIMIT 1", &[home(host)], |_| Ok(()))?
+            .is_some())
     }
 
     /// If the server dies before it has acted on these, it reviews every sandbox as it starts.
-    pub fn take_reviews(&self) -> Result<Vec<SandboxId>> {
-        self.all("DELETE FROM reviews RETURNING sandbox_id", &[], |row| row.get(0))
+    pub fn take_reviews(&self, host: Option<HostId>) -> Result<Vec<SandboxId>> {
+        self.all("DELETE FROM reviews WHERE home = $1 RETURNING sandbox_id", &[home(host)], |row| row.get(0))
     }
 }

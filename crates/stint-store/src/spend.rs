@@ -38,12 +38,20 @@ pub struct Unsummed {
 }
 
 impl Tx<'_> {
+    pub fn last_ledger_line(&self) -> Result<i64> {
+        self.one("SELECT COALESCE(MAX(seq), 0) FROM ledger", &[], |row| row.get(0))
+    }
+
     /// Adds up the next `limit` lines, of all accounts, if there are any.
     pub fn unsummed_spend(&self, limit: u32) -> Result<Option<Unsummed>> {
+        self.unsummed_spend_through(i64::MAX, limit)
+    }
+
+    pub fn unsummed_spend_through(&self, last_line: i64, limit: u32) -> Result<Option<Unsummed>> {
         let after_seq: i64 = self.one("SELECT through_seq FROM summed_ledger", &[], |row| row.get(0))?;
         let (last, count): (Option<i64>, u32) = self.one(
-            "SELECT MAX(seq), COUNT(*) FROM (SELECT seq FROM ledger WHERE seq > $1 ORDER BY seq LIMIT $2) AS run",
-            values![after_seq, limit],
+            "SELECT MAX(seq), COUNT(*) FROM (SELECT seq FROM ledger WHERE seq > $1 AND seq <= $3 ORDER BY seq LIMIT $2) AS run",
+            values![after_seq, limit, last_line],
             |row| Ok((row.get(0)?, row.get(1)?)),
         )?;
         let Some(through_seq) = last else { return Ok(None) };

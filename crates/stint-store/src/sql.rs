@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stint_core::cluster::HostId;
 use stint_core::person::PersonId;
 use stint_core::{AccountId, BudgetId, EventId, KeyId, Micros, SandboxId, StoredId, Timestamp};
 
@@ -21,6 +22,11 @@ pub trait Connection {
     fn query(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>>;
     /// Runs several statements that have no parameters.
     fn script(&self, sql: &str) -> Result<()>;
+
+    /// A failure may show only at a later statement, or at the commit.
+    fn execute(&self, sql: &str, parameters: &[Value]) -> Result<()> {
+        self.query(sql, parameters).map(drop)
+    }
 }
 
 /// Builds the parameters of a statement.
@@ -64,7 +70,7 @@ pub struct Tx<'a>(pub &'a dyn Connection);
 
 impl Tx<'_> {
     pub fn execute(&self, sql: &str, parameters: &[Value]) -> Result<()> {
-        self.0.query(sql, parameters).map(drop)
+        self.0.execute(sql, parameters)
     }
 
     pub fn all<T>(
@@ -198,4 +204,4 @@ macro_rules! stored_as_text {
     )*};
 }
 
-stored_as_text!(String, AccountId, BudgetId, EventId, KeyId, PersonId, SandboxId, StoredId);
+stored_as_text!(String, AccountId, BudgetId, EventId, HostId, KeyId, PersonId, SandboxId, StoredId);

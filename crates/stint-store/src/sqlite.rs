@@ -35,6 +35,13 @@ impl Database {
         Self::configured(rusqlite::Connection::open_in_memory().map_err(failed)?)?.migrated()
     }
 
+    /// Runs `work` on this thread, while no other process can write to the database.
+    pub fn inspect<T>(path: &Path, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        let database = Self::open(path)?;
+        database.script("BEGIN IMMEDIATE")?;
+        work(&Tx(&database))
+    }
+
     fn open(path: &Path) -> Result<Self> {
         Self::configured(rusqlite::Connection::open(path).map_err(failed)?)
     }

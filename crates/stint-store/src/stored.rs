@@ -1,9 +1,11 @@
 //! Snapshots, volumes and images.
 
+use stint_core::cluster::HostId;
 use stint_core::sandbox::Sandbox;
 use stint_core::stored::{Kind, Stored};
 use stint_core::{AccountId, KeyId, Micros, SandboxId, StoredId, Timestamp};
 
+use crate::members::home;
 use crate::sql::{Query, Result, record};
 use crate::{Page, Tx, values};
 
@@ -58,10 +60,11 @@ impl Tx<'_> {
     pub fn save_stored(&self, before: Option<&Stored>, stored: &Stored, now: Timestamp) -> Result<()> {
         self.execute(
             "INSERT INTO stored (id, account_id, key_id, kind, source_id, interim, host_id, name, state, gone,
-                                 footprint_bytes, charged, due_at, record, image_id)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                                 footprint_bytes, charged, due_at, record, image_id, home, awaits_upload)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
              ON CONFLICT (id) DO UPDATE SET host_id = $7, name = $8, state = $9, gone = $10,
-                                            footprint_bytes = $11, charged = $12, due_at = $13, record = $14",
+                                            footprint_bytes = $11, charged = $12, due_at = $13, record = $14,
+                                            home = $16, awaits_upload = $17",
             values![
                 stored.id,
                 stored.account,
@@ -78,8 +81,17 @@ impl Tx<'_> {
                 stored.due_at(now),
                 record(stored)?,
                 stored.snapshot().map(|snapshot| snapshot.source.image.as_str()),
+                home(stored.tended_by()),
+                stored.awaits_upload(),
             ],
         )?;
+        // An image's file may be shared, and goes once nothing needs it.
+        let has_parcel = |it: &Stored| it.kind() != Kind::Image && it.placement.is_durable() && !it.is_gone();
+        if let Some(subject) =
+            stored.subject().filter(|_| before.is_some_and(has_parcel) && !has_parcel(stored))
+        {
+            self.doom_parcel(&subject)?;
+        }
         self.save_labels(stored.id.into(), before.map(|before| &before.labels), &stored.labels)?;
         let counts = |stored: &Stored| (stored.is_counted(), stored.footprint_bytes());
         let (old, new) = (before.map(counts).unwrap_or_default(), counts(stored));
@@ -117,10 +129,10 @@ impl Tx<'_> {
         self.page(query, filter.limit, |row| row.record(1))
     }
 
-    /// What needs tending, most overdue first.
-    pub fn stored_due(&self, now: Timestamp, limit: u32) -> Result<Vec<StoredId>> {
-        let query = "SELECT id FROM stored WHERE due_at <= $1 ORDER BY due_at, seq LIMIT $2";
-        self.all(query, values![now, limit], |row| row.get(0))
+    /// What needs tending, of a host or of none, most overdue first.
+    pub fn stored_due(&self, host: Option<HostId>, now: Timestamp, limit: u32) -> Result<Vec<StoredId>> {
+        let query = "SELECT id FROM stored WHERE due_at <= $1 AND home = $3 ORDER BY due_at, seq LIMIT $2";
+        self.all(query, values![now, limit, home(host)], |row| row.get(0))
     }
 
     /// What a key ever made by kind, and the newest of it, deleted too, newest first.

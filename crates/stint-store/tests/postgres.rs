@@ -6,6 +6,7 @@ use std::fs;
 
 use serde_json::json;
 use stint_core::budget::{Budget, BudgetSource};
+use stint_core::cluster::{Charter, Copies, HostId, HostState, Profile};
 use stint_core::credit::CreditState;
 use stint_core::event::{Actor, AuditEntry, Event};
 use stint_core::exposure::Terms;
@@ -28,9 +29,10 @@ use stint_core::volume::{Mount, MountMode};
 use stint_core::webhook::{DeliveryState, Endpoint, Health, Webhook};
 use stint_core::{Code, Micros, Refusal, Timestamp};
 use stint_store::{
-    BudgetScope, Command, CommandEnding, Dialect, Filter, Grouping, ImageFilter, LogFilter, Outcome, Receipt,
-    Search, Show, Store, StoredFilter, Tx, UsageScope, migrate,
+    BudgetScope, Command, CommandEnding, Dialect, Filter, Grouping, ImageFilter, LogFilter, Outcome, Parcel,
+    Receipt, Search, Show, Store, StoredFilter, Turn, Tx, UsageScope, migrate,
 };
+use stint_wire::parcel::Subject;
 use uuid::Uuid;
 
 use self::postgres_support::Cluster;
@@ -55,6 +57,8 @@ const SCENARIO: &[fn(&Tx<'_>, &mut Seen)] = &[
     images,
     people,
     console,
+    hosts,
+    parcels,
 ];
 
 type Seen = Vec<String>;
@@ -71,7 +75,7 @@ fn both_databases_give_the_same_results() {
     let (cluster, directory) = (Cluster::start(), tempfile::tempdir().unwrap());
     let (postgres, sqlite) =
         (Store::on(cluster.engine()), Store::open(&directory.path().join("db")).unwrap());
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         for _ in 0..2 {
             postgres.write(|tx| Ok(migrate(tx, Dialect::Postgres))).await.unwrap().unwrap();
         }
@@ -100,7 +104,7 @@ fn both_databases_give_the_same_results() {
 fn the_scenario_calls_every_query() {
     let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap().flatten();
     let mut queries = Vec::new();
-    for source in sources.filter(|source| source.file_name() != "sql.rs") {
+    for source in sources.filter(|source| source.path().is_file() && source.file_name() != "sql.rs") {
         for block in fs::read_to_string(source.path()).unwrap().split("impl Tx<'_> {").skip(1) {
             let methods = block.split("\n}").next().unwrap().split("pub fn ").skip(1);
             queries.extend(methods.map(|method| method.split(['(', '<']).next().unwrap().to_owned()));
@@ -196,7 +200,7 @@ fn sandboxes_and_budgets(tx: &Tx<'_>, seen: &mut Seen) {
     for (number, task) in [(11, Some("42")), (12, Some("43")), (13, None)] {
         run_sandbox(tx, seen, number, task);
     }
-    assert!(tx.has_reviews().unwrap());
+    assert!(tx.has_reviews(None).unwrap());
     note!(seen:
         tx.budget(scope, "task", "42"),
         tx.list_budgets(scope.account, None, None, None, 1),
@@ -205,8 +209,8 @@ fn sandboxes_and_budgets(tx: &Tx<'_>, seen: &mut Seen) {
         tx.budgets_in(scope),
         tx.count_budgets(key().id),
         tx.request_review(key().id),
-        tx.take_reviews().map(std::collections::BTreeSet::from_iter),
-        tx.has_reviews(),
+        tx.take_reviews(None).map(std::collections::BTreeSet::from_iter),
+        tx.has_reviews(None),
     );
 }
 
@@ -225,7 +229,7 @@ fn lists(tx: &Tx<'_>, seen: &mut Seen) {
     note!(seen:
         tx.sandbox(id(10)),
         tx.sandbox_named(account, "box-12"),
-        tx.kept_sandboxes().map(|kept| kept.len()),
+        tx.sandboxes_at(None).map(|kept| kept.len()),
         tx.fleet(key),
         tx.newest_sandboxes(key, 2),
         tx.list_sandboxes(account, None, &all, T0),
@@ -268,6 +272,7 @@ fn receipts(tx: &Tx<'_>, seen: &mut Seen) {
     let key = key().id;
     for (name, outcome) in [("a", Outcome::Pending), ("a", Outcome::TooLarge), ("b", Outcome::Pending)] {
         let receipt = Receipt {
+            inside: Some(id(10)),
             key,
             idempotency_key: name.to_owned(),
             fingerprint: String::new(),
@@ -466,8 +471,8 @@ fn stored(tx: &Tx<'_>, seen: &mut Seen) {
     assert!(!tx.key_has_snapshot_over(id(999), "base").unwrap());
     tx.review_pinned("base", T0).unwrap();
     tx.rehearse(|tx| tx.execute("UPDATE stored SET due_at = 0", &[])).unwrap().unwrap();
-    assert_eq!(tx.stored_due(T0 + DAY, 5).unwrap(), []);
-    assert_eq!(tx.stored_due(MUCH_LATER, 5).unwrap(), [snapshot.id, volume.id]);
+    assert_eq!(tx.stored_due(None, T0 + DAY, 5).unwrap(), []);
+    assert_eq!(tx.stored_due(None, MUCH_LATER, 5).unwrap(), [snapshot.id, volume.id]);
     assert_eq!(tx.imbalances().unwrap(), Vec::<String>::new());
 }
 
@@ -558,4 +563,80 @@ fn console(tx: &Tx<'_>, seen: &mut Seen) {
         tx.commands(id(10)),
     );
     assert!(!tx.expire_commands(LATER, 9).unwrap() && tx.expire_commands(MUCH_LATER, 9).unwrap());
+}
+
+fn hosts(tx: &Tx<'_>, seen: &mut Seen) {
+    let [one, two]: [HostId; 2] = [id(901), id(902)];
+    let (key, account) = (tx.keys().unwrap()[0].id, account().id);
+    let charter = Charter { id: Uuid::nil(), architecture: "any".into(), sealed_authority: "v1:".into() };
+    note!(seen: tx.charter(), tx.save_charter(&charter), tx.charter());
+    note!(seen: tx.beat(one, &Profile::default(), T0), tx.beat(two, &Profile::default(), LATER), tx.member(one));
+    let ring =
+        |point| Vec::from_iter(tx.members_after(point, Timestamp(0), 5).unwrap().iter().map(|it| it.id));
+    assert_eq!([ring(id(902)), ring(id(903))], [[two, one], [one, two]]);
+    assert_eq!([tx.steward(Timestamp(0)).unwrap(), tx.steward(T0).unwrap()], [Some(one), Some(two)]);
+
+    let turn = |host, token: &str| Turn { key, idempotency_key: "once".into(), host, token: token.into() };
+    assert!(tx.claim_turn(&turn(one, "a")).unwrap() && tx.claim_turn(&turn(one, "b")).unwrap());
+    tx.release_turn(&turn(one, "a")).unwrap();
+    assert!(!tx.claim_turn(&turn(two, "c")).unwrap());
+
+    let before = tx.sandbox(id(12)).unwrap().unwrap();
+    let mut moved = before.clone();
+    moved.placement.move_to(Some(one));
+    tx.save_sandbox(Some(&before), &moved).unwrap();
+    tx.request_review_at(one, moved.id).unwrap();
+    assert!(tx.has_reviews(Some(one)).unwrap() && !tx.has_reviews(Some(two)).unwrap());
+    assert_eq!((tx.mark_lost(LATER).unwrap().len(), tx.unsettled_losses().unwrap()), (1, vec![one]));
+    tx.drop_unclaimed().unwrap();
+    assert!(tx.claim_turn(&turn(two, "c")).unwrap() && !tx.has_reviews(Some(one)).unwrap());
+    assert_eq!(tx.beat(one, &Profile::default(), LATER).unwrap(), HostState::Active);
+    assert_eq!(tx.count_at(one).unwrap(), (1, 0));
+    note!(seen:
+        tx.set_host_state(one, HostState::Draining, true),
+        tx.note_drain(one, true),
+        tx.note_drain(two, true),
+        tx.members(),
+        tx.note_restart(one),
+        tx.delete_member(two),
+        tx.members(),
+        tx.kept_sandboxes_of(account),
+        tx.key_has_sandbox_over(moved.key, &moved.image),
+        tx.stored_at(None),
+        tx.lost_stored(),
+        tx.homeless_volumes(),
+        tx.newest_volume_home(key),
+        tx.awaiting_upload(one, 5),
+        tx.receipts_inside(id(10), 5),
+        tx.last_ledger_line(),
+        tx.unsummed_spend_through(1, 5),
+    );
+}
+
+fn parcels(tx: &Tx<'_>, _: &mut Seen) {
+    let before = tx.sandbox(id(12)).unwrap().unwrap();
+    let begin = |subject: &Subject, object: &str| {
+        tx.begin_parcel(subject, object, LATER).unwrap();
+        Parcel { subject: subject.clone(), object: object.into(), sha256: "sum".into() }
+    };
+    let subject = Subject::Sandbox(before.id.to_string());
+    let [late, first, second] = ["late", "first", "second"].map(|object| begin(&subject, object));
+    assert!(!tx.keep_parcel(&late, LATER).unwrap());
+    assert!(tx.keep_parcel(&first, T0).unwrap() && tx.keep_parcel(&second, T0).unwrap());
+    tx.doom_object("first").unwrap();
+    assert_eq!(tx.parcel(&subject).unwrap(), Some(first));
+    assert_eq!(tx.doomed_objects(T0, 5).unwrap(), ["second"]);
+    tx.forget_object("second").unwrap();
+
+    let mut durable = before.clone();
+    durable.placement.copies = Copies::Both;
+    tx.save_sandbox(Some(&before), &durable).and_then(|()| tx.save_sandbox(Some(&durable), &before)).unwrap();
+    assert_eq!(tx.doomed_objects(MUCH_LATER, 5).unwrap(), ["first", "late"]);
+
+    for image in [&before.image, "spare"] {
+        assert!(tx.keep_parcel(&begin(&Subject::Image(image.into()), &format!("of-{image}")), T0).unwrap());
+    }
+    assert_eq!(tx.unneeded_images().unwrap(), ["spare"]);
+    tx.doom_image("spare".into()).unwrap();
+    assert!(tx.unneeded_images().unwrap().is_empty());
 }

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::network::{GatewaySettings, LogEntry, Network, Traffic, TrafficGrant};
+use crate::parcel::{Room, Subject};
 use crate::storage;
 
 pub const VERSION: u32 = 1;
@@ -62,6 +63,15 @@ pub enum Request {
     Tunnel { id: String, port: u16 },
     /// Answered by [`Reply::Items`].
     Storage(storage::Request),
+    /// Answered by [`Reply::Room`].
+    Room,
+    /// Answered by [`Reply::Done`], or refused with [`ErrorCode::NotFound`].
+    Holds(Subject),
+    /// After [`Reply::Done`] the host sends a parcel. A [`Reply::Failed`] may take the place of any part.
+    Export(Subject),
+    /// After [`Reply::Done`] the caller sends a parcel. Its last frame has it replace what the host had, and
+    /// is answered once that is durable.
+    Import(Subject),
     /// Answered by [`Reply::Done`] once subscribed, then by a [`Reply::Report`] whenever a sandbox
     /// freezes or ends unasked, or needs a [`TrafficGrant`] or its [`Network`]. A watcher that falls
     /// behind is disconnected.
@@ -153,6 +163,7 @@ pub enum Reply {
         cannot_save: Option<String>,
     },
     Offer(Offer),
+    Room(Room),
     Report(Report),
     Reports(Vec<Report>),
     Items(Vec<storage::Item>),

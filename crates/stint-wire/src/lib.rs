@@ -11,6 +11,7 @@ pub mod guest;
 pub mod host;
 pub mod image;
 pub mod network;
+pub mod parcel;
 pub mod root;
 pub mod storage;
 pub mod vm;

@@ -56,6 +56,8 @@ fn explain(reason: StopReason) -> (&'static str, Option<&'static str>) {
             "Its processes ended on the host, as they do at a reboot.",
             Some("Restart it; its files are kept."),
         ),
+        StopReason::HostLost => ("Its host was lost, and nothing else had its files.", None),
+        StopReason::HostDrained => ("It is moving to another host, where it will run again.", None),
         StopReason::AuthorityRevoked => {
             ("Its key was revoked, or its policy now rules out this boundary.", None)
         }

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::error::{Answer, Refused, Result, excerpt, internal};
 use crate::Api;
 use crate::guest::Guest;
+use crate::relay::Hops;
 
 const MAX_ID_CHARS: usize = 64;
 
@@ -27,6 +28,8 @@ pub struct Context {
     pub caller: Caller,
     pub request_id: Uuid,
     pub is_retry: bool,
+    /// Another host of the cluster has chosen this one for the request.
+    pub is_relayed: bool,
     path: RawPathParams,
 }
 
@@ -38,7 +41,14 @@ impl FromRequestParts<Api> for Context {
             parts.extensions.remove().ok_or_else(|| internal("a public route asks for a caller"))?;
         let path = RawPathParams::from_request_parts(parts, api).await;
         let path = path.map_err(|_| Refusal::invalid("path", "must be UTF-8"))?;
-        Ok(Self { control: api.control.clone(), caller, request_id, is_retry, path })
+        Ok(Self {
+            control: api.control.clone(),
+            caller,
+            request_id,
+            is_retry,
+            is_relayed: Hops::of(&parts.extensions).is_relayed(),
+            path,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! What happens to every request before and after its handler.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
@@ -8,17 +9,20 @@ use axum::extract::{ConnectInfo, MatchedPath, Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, header, request::Parts};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use stint_cluster::SendError;
 use stint_control::Caller;
-use stint_core::Code;
 use stint_core::event::Origin;
 use stint_core::key::unauthorized;
+use stint_core::{Code, KeyId};
+use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
 use super::context::Admitted;
 use super::error::{self, Refused, Result, internal};
 use super::router::{is_protected, public_form};
 use super::{body, idempotency};
-use crate::Api;
+use crate::{Api, relay};
 
 /// By convention, the status of a request whose client left before the answer.
 const CLIENT_LEFT: u16 = 499;
@@ -48,33 +52,86 @@ async fn admit(
     line: &mut LogLine,
 ) -> Result<Response> {
     let origin = line.origin(&parts);
-    // Only the console puts a caller here, for a person whom it has admitted.
+    // Only the console puts a caller here, on this host or another, for a person whom it has admitted.
     let caller = match parts.extensions.remove::<Caller>() {
         Some(caller) => Caller { origin, ..caller },
         None => {
             let secret = bearer(&parts.headers).ok_or_else(unauthorized)?;
-            Caller::new(api.control.authenticate(secret).await?, origin)
+            if let Some(response) = take_shortcut(&api, secret, &parts, body).await? {
+                return Ok(response);
+            }
+            let key = match api.relay.as_ref().and_then(|_| relay::call_into(parts.uri.path())) {
+                Some(sandbox) => api.control.authenticate_inside(secret, sandbox).await,
+                None => api.control.authenticate(secret).await,
+            };
+            Caller::new(key?, origin)
         }
     };
     line.key = Some(caller.key.name.clone());
     line.person = caller.person.as_ref().map(|person| person.name.clone());
-    // A person has an allowance of their own, so that a runaway key cannot keep them from stopping it.
-    let writer = caller.person.as_ref().map_or(caller.key.id, |person| person.id.0.into());
+    let mut write = None;
+    if !parts.method.is_safe() && line.route.is_some() {
+        caller.key.may_write()?;
+        // A person has an allowance of their own, so that a runaway key cannot keep them from stopping it.
+        let writer = caller.person.as_ref().map_or(caller.key.id, |person| person.id.0.into());
+        write = Some(Write::read(&api, writer, body).await?);
+    }
     let admitted = Admitted { caller, request_id: line.request_id, is_retry: false };
-    if parts.method.is_safe() || line.route.is_none() {
+    let Some(relay) = api.relay.as_ref().filter(|_| line.route.is_some()) else {
+        return serve(api, admitted, parts, write, next).await;
+    };
+    let bytes = write.as_ref().map(|write| write.bytes.clone()).unwrap_or_default();
+    let here = || serve(api.clone(), admitted.clone(), parts.clone(), write.clone(), next.clone());
+    relay.serve(&parts, &admitted.caller, &bytes, here).await
+}
+
+/// A body, and its share of what its writer may have in progress.
+#[derive(Clone)]
+struct Write {
+    bytes: Bytes,
+    _allowance: Arc<OwnedSemaphorePermit>,
+}
+
+impl Write {
+    async fn read(api: &Api, writer: KeyId, body: &mut Body) -> Result<Self> {
+        let allowance = api.allowances.reserve(writer, body)?;
+        Ok(Self { bytes: body::read(body).await?, _allowance: allowance.into() })
+    }
+}
+
+async fn serve(
+    api: Api,
+    admitted: Admitted,
+    mut parts: Parts,
+    write: Option<Write>,
+    next: Next,
+) -> Result<Response> {
+    let Some(write) = write else {
         parts.extensions.insert(admitted);
         return Ok(next.run(Request::from_parts(parts, Body::empty())).await);
-    }
-    admitted.caller.key.may_write()?;
-    let allowance = api.allowances.reserve(writer, body)?;
-    let bytes = body::read(body).await?;
+    };
     let _presence = super::hangup::Hangup::watch(&mut parts);
     // In a task of its own, so that a client that hangs up cannot abandon a write halfway.
     let write = tokio::spawn(async move {
-        let _allowance = allowance;
+        let Write { bytes, _allowance } = write;
         idempotency::write(api, admitted, parts, bytes, next).await
     });
     write.await.map_err(internal)?
+}
+
+/// Passes a request on to where its sandbox was last found. If that host is not there, the request is as it was.
+async fn take_shortcut(api: &Api, secret: &str, parts: &Parts, body: &mut Body) -> Result<Option<Response>> {
+    let Some(relay) = &api.relay else { return Ok(None) };
+    let Some((key, host)) = relay.shortcut(secret, parts) else { return Ok(None) };
+    let write = if parts.method.is_safe() { None } else { Some(Write::read(api, key, body).await?) };
+    let bytes = write.as_ref().map(|write| write.bytes.clone()).unwrap_or_default();
+    match relay.pass_on(host, parts, None, &bytes).await {
+        Err(SendError::Unsent) => {
+            *body = bytes.into();
+            Ok(None)
+        }
+        outcome => Ok(Some(outcome?)),
+    }
 }
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -26,11 +26,11 @@ use uuid::Uuid;
 use super::context::{Admitted, Context};
 use super::error::{Result, internal};
 use super::openapi::{Describe, Draft};
-use crate::Api;
 use crate::routes::sandbox_object::SandboxObject;
 use crate::routes::snapshots::Forked;
 use crate::routes::stored;
 use crate::routes::webhook_objects::WebhookWithSecret;
+use crate::{Api, relay};
 
 const MAX_KEY_BYTES: usize = 128;
 const MAX_STORED_REPLY_BYTES: u64 = 32 << 10;
@@ -46,7 +46,7 @@ pub struct Recoverable;
 
 pub async fn write(
     api: Api,
-    mut admitted: Admitted,
+    admitted: Admitted,
     mut parts: Parts,
     body: Bytes,
     next: Next,
@@ -55,10 +55,29 @@ pub async fn write(
         parts.extensions.insert(admitted);
         return Ok(next.run(Request::from_parts(parts, body.into())).await);
     };
-    let (control, key, fingerprint) =
-        (api.control.clone(), admitted.caller.key.id, fingerprint(&parts, &body));
-    let turn = api.turns.take((key, name.clone())).await;
-    let mut receipt = match control.receipt(key, &name).await? {
+    let key = admitted.caller.key.id;
+    let turn = Arc::new(api.turns.take((key, name.clone())).await);
+    // All requests about one sandbox reach one host.
+    if api.relay.is_none() || parts.uri.path().starts_with("/v1/sandboxes/") {
+        return write_once(api, admitted, Request::from_parts(parts, body), next, turn).await;
+    }
+    let shared_turn = api.control.take_turn(key, &name).await?;
+    let outcome = write_once(api, admitted, Request::from_parts(parts, body), next, turn.clone()).await;
+    shared_turn.release().await;
+    outcome
+}
+
+async fn write_once(
+    api: Api,
+    mut admitted: Admitted,
+    request: Request<Bytes>,
+    next: Next,
+    turn: Arc<Turn>,
+) -> Result<Response> {
+    let ((mut parts, body), (key, name)) = (request.into_parts(), turn.queue.name.clone());
+    let (control, fingerprint) = (api.control.clone(), fingerprint(&parts, &body));
+    let inside = api.relay.as_ref().and_then(|_| relay::call_into(parts.uri.path()));
+    let mut receipt = match control.receipt(key, &name, inside).await? {
         Some(earlier) if earlier.fingerprint != fingerprint => {
             return Err(Refusal::new(
                 Code::IdempotencyKeyReused,
@@ -80,6 +99,7 @@ pub async fn write(
             fingerprint,
             created_at: control.now(),
             outcome: Outcome::Pending,
+            inside,
         },
     };
     admitted.caller.receipt = Some(receipt.clone());
@@ -97,7 +117,7 @@ pub async fn write(
         let _ = control.save_receipt(receipt).await;
     } else if receipt.outcome != Outcome::TooLarge {
         tokio::spawn(async move {
-            let _ = control.store().write_unhurried(move |tx| Ok(tx.save_receipt(&receipt)?)).await;
+            let _ = control.save_receipt_unhurried(receipt).await;
             drop(turn);
         });
     }
@@ -149,6 +169,9 @@ async fn replay(
             let sandbox = control.recall(caller, *id).await?;
             // The first attempt may have ended between the boot and the start command.
             let boots = ["sandboxes", "restart", "resize"].iter().any(|end| path.ends_with(end));
+            if boots && sandbox.state.is_active() {
+                control.check_is_here(*id).await?;
+            }
             let start = if boots { images.start(caller, &sandbox).await.map(Into::into) } else { None };
             SandboxObject { reused: *reused, replayed: true, start, ..sandbox.into() }.into_response()
         }
@@ -208,9 +231,7 @@ impl Attempt {
     /// Leaves the idempotency key unused, after a refusal that did no work.
     pub async fn withdraw(cx: &Context) -> Result<()> {
         match &cx.caller.receipt {
-            Some(receipt) if !cx.is_retry => {
-                cx.control.forget_receipt(receipt.key, &receipt.idempotency_key).await
-            }
+            Some(receipt) if !cx.is_retry => cx.control.forget_receipt(receipt).await,
             _ => Ok(()),
         }
     }
@@ -250,7 +271,7 @@ struct Queue {
 
 struct Turn {
     _lock: OwnedMutexGuard<()>,
-    _queue: Arc<Queue>,
+    queue: Arc<Queue>,
 }
 
 impl Turns {
@@ -263,7 +284,7 @@ impl Turns {
                 queue
             })
         };
-        Turn { _lock: queue.lock.clone().lock_owned().await, _queue: queue }
+        Turn { _lock: queue.lock.clone().lock_owned().await, queue }
     }
 }
 

@@ -48,6 +48,12 @@ pub enum ListenError {
 /// A certificate chain and its key.
 pub struct Tls(TlsAcceptor);
 
+impl From<Arc<ServerConfig>> for Tls {
+    fn from(config: Arc<ServerConfig>) -> Self {
+        Self(config.into())
+    }
+}
+
 impl Tls {
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, ListenError> {
         let chain = read_pem("certificate", certificate, |text| {

@@ -103,6 +103,13 @@ pub fn routable(uri: &Uri) -> Option<Uri> {
     uri.query().map(|query| format!("{path}?{query}")).unwrap_or(path).parse().ok()
 }
 
+/// Undoes [`routable`].
+pub fn unrouted(uri: &Uri) -> Uri {
+    let verb = uri.path().rsplit_once("/:").filter(|(_, verb)| !verb.contains(['/', ':']));
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    verb.and_then(|(name, verb)| format!("{name}:{verb}{query}").parse().ok()).unwrap_or_else(|| uri.clone())
+}
+
 /// A routed path as the caller and the document write it.
 pub fn public_form(path: &str) -> String {
     path.replace("/:", ":")
@@ -118,6 +125,9 @@ mod tests {
         assert_eq!(route("/v1/a/b:pause?x=c:d").as_deref(), Some("/v1/a/b/:pause?x=c:d"));
         assert_eq!(route("/v1/a:b/c?x=c:d"), None);
         assert_eq!(route("/v1/a%3Ab"), None);
+        for uri in ["/v1/a/b:pause?x=c:d", "/v1/a/:b", "/v1/a:b/c", "/v1/:a:b"].map(Uri::from_static) {
+            assert_eq!(unrouted(&routable(&uri).unwrap_or(uri.clone())), uri);
+        }
         assert_eq!(public_form("/v1/a/{id}/:pause"), "/v1/a/{id}:pause");
     }
 }

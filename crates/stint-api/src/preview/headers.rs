@@ -60,7 +60,7 @@ pub fn next_hop(headers: &mut HeaderMap, websocket: bool) {
 }
 
 /// Says who is asking, in place of whatever the visitor claimed.
-pub fn introduce(headers: &mut HeaderMap, visitor: &Visitor<'_>) {
+pub(super) fn introduce(headers: &mut HeaderMap, visitor: &Visitor<'_>) {
     retain(headers, |name, _| {
         // Some frameworks read an underscore as a hyphen.
         let name = name.as_str().replace('_', "-");

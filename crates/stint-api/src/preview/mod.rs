@@ -1,9 +1,9 @@
 //! Serves the previews' origins: admits a visitor, wakes the sandbox, and passes the request on.
 
 mod credentials;
-mod headers;
+pub mod headers;
 mod pages;
-mod proxy;
+pub mod proxy;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,7 +12,6 @@ use axum::body::Body;
 use axum::extract::ConnectInfo;
 use axum::http::{HeaderMap, Method, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
 use stint_control::previews::{Pass, Previews, Turned};
 use stint_core::event::Origin;
 use stint_core::preview::{Address, Site};
@@ -49,7 +48,7 @@ impl Visitor<'_> {
     }
 }
 
-pub async fn serve(previews: &Previews, host: &str, request: Request<Incoming>) -> Response {
+pub async fn serve(previews: &Previews, host: &str, request: Request<Body>) -> Response {
     let (site, for_person) = (previews.site(), is_navigation(request.method(), request.headers()));
     let Some(address) = site.address(host) else { return Page::from(Turned::NotShared).render(for_person) };
     let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
@@ -64,7 +63,7 @@ pub async fn serve(previews: &Previews, host: &str, request: Request<Incoming>) 
 async fn admit(
     previews: &Previews,
     visitor: &Visitor<'_>,
-    mut request: Request<Incoming>,
+    mut request: Request<Body>,
 ) -> Result<Response, Page> {
     if request.method() == Method::CONNECT {
         return Err(pages::NO_SUCH_METHOD);
@@ -93,7 +92,7 @@ fn swap_for_cookie(
     previews: &Previews,
     visitor: &Visitor<'_>,
     pass: &Pass,
-    request: &Request<Incoming>,
+    request: &Request<Body>,
 ) -> Response {
     let mut headers = HeaderMap::new();
     // With its origin, because a path that begins with two slashes would name another site.

@@ -3,7 +3,6 @@
 use axum::body::Body;
 use axum::http::{Request, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
@@ -17,10 +16,10 @@ use crate::http::listener::Place;
 /// Bounds a response's headers, and what is held of a body.
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub async fn exchange(
+pub(super) async fn exchange(
     line: Line,
     visitor: &Visitor<'_>,
-    mut request: Request<Incoming>,
+    mut request: Request<Body>,
 ) -> Result<Response, Page> {
     let websocket = headers::is_websocket(request.headers());
     let visitor_side = websocket.then(|| upgrade::on(&mut request));
@@ -49,7 +48,7 @@ pub async fn exchange(
 }
 
 /// A WebSocket is never half open, so the end of either direction ends both.
-async fn join(visitor: OnUpgrade, guest: OnUpgrade, _place: Option<Place>) {
+pub async fn join(visitor: OnUpgrade, guest: OnUpgrade, _place: Option<Place>) {
     let Ok((visitor, guest)) = tokio::try_join!(visitor, guest) else { return };
     let (mut from_visitor, mut to_visitor) = split(TokioIo::new(visitor));
     let (mut from_guest, mut to_guest) = split(TokioIo::new(guest));

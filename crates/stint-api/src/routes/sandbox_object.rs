@@ -45,7 +45,10 @@ pub struct SandboxObject {
     pub region: &'static str,
     /// Always `paid`.
     pub funding: &'static str,
+    /// In a cluster, the id of its host.
     pub placement: Option<String>,
+    /// It is halted and in a cluster's object store, so it outlasts its host.
+    pub durable: bool,
     pub boundary: Boundary,
     /// It is a microVM without KVM, which is slow and no security boundary.
     pub emulated: bool,
@@ -136,7 +139,8 @@ impl From<Sandbox> for SandboxObject {
             stop_reason: sandbox.stop_reason,
             region: REGION,
             funding: "paid",
-            placement: None,
+            placement: sandbox.placement.home.map(|host| host.to_string()),
+            durable: sandbox.placement.is_durable(),
             boundary: sandbox.boundary,
             emulated: sandbox.emulated,
             written_by_guest_kernel: sandbox.boundary.has_guest_kernel(),

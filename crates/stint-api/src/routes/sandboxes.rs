@@ -42,6 +42,14 @@ pub fn add(routes: &mut Routes) {
 
 async fn create(cx: Context, images: Service, Body(fields): Body<CreateSandbox>) -> Answer<SandboxObject> {
     let mut new = NewSandbox::try_from(fields)?;
+    if cx.control.host_id().is_some() {
+        // A built-in image is built by the host that is chosen.
+        let own = match &new.image {
+            Some(reference) => images.resolve(&cx.caller, reference).await.ok().and_then(|image| image.file),
+            None => None,
+        };
+        cx.control.place(&cx.caller, &NewSandbox { image: own, ..new.clone() }, cx.is_relayed).await?;
+    }
     if let Some(reference) = &new.image {
         new.image = Some(images.file_for(&cx.caller, reference).await?);
     }

@@ -31,7 +31,8 @@ pub fn add(routes: &mut Routes) {
 async fn health(State(api): State<Api>) -> Answer<Json<Done>> {
     // Anyone may ask, so the answer gives no detail.
     match tokio::time::timeout(HEALTH_TIME, api.host.call(Request::Inspect(Some(Vec::new())))).await {
-        Ok(Ok(_)) => Ok(DONE),
+        Ok(Ok(_)) if api.control.has_database() => Ok(DONE),
+        Ok(Ok(_)) => Err(Refusal::new(Code::DatabaseUnavailable, "The database is not answering.").into()),
         _ => Err(Refusal::new(Code::HostUnavailable, "The host process is not answering.").into()),
     }
 }

@@ -59,7 +59,7 @@ pub struct SnapshotObject {
     pub metered_bytes: u64,
     /// Its memory has yet to be shared with other snapshots, which lowers `meteredBytes`.
     pub compression_pending: bool,
-    /// Always false: it is on one host.
+    /// It is in a cluster's object store, and outlasts its host.
     pub backed_up: bool,
     pub durability: Durability,
     pub error: Option<String>,
@@ -82,7 +82,7 @@ pub struct Shape {
 
 #[derive(Serialize, ToSchema)]
 pub struct Durability {
-    /// Always `none`.
+    /// `none` on a single machine. In a cluster `pending` and then `durable`, or `failed` if its host was lost first.
     state: &'static str,
 }
 
@@ -92,6 +92,12 @@ impl TryFrom<Stored> for SnapshotObject {
     fn try_from(stored: Stored) -> Result<Self> {
         let snapshot = stored.snapshot().ok_or_else(|| KIND.not_found(stored.id))?;
         let size = snapshot.source.size;
+        let durability = match stored.phase {
+            Phase::Ready if stored.lost => "failed",
+            Phase::Ready if stored.placement.is_durable() => "durable",
+            Phase::Making | Phase::Ready if !stored.placement.is_local() => "pending",
+            _ => "none",
+        };
         Ok(Self {
             id: stored.id.to_string(),
             kind: KIND.name(),
@@ -106,8 +112,8 @@ impl TryFrom<Stored> for SnapshotObject {
             stored_bytes: stored.bytes.stored,
             metered_bytes: if stored.phase == Phase::Ready { stored.bytes.metered } else { 0 },
             compression_pending: stored.bytes.sharing_pending,
-            backed_up: false,
-            durability: Durability { state: "none" },
+            backed_up: durability == "durable",
+            durability: Durability { state: durability },
             created_at: Time(stored.created_at),
             ready_at: stored.ready_at.map(Time),
             expires_at: stored.expires_at().map(Time),

@@ -63,7 +63,7 @@ pub struct VolumeObject {
     pub id: String,
     /// Always `volume`.
     pub kind: &'static str,
-    /// `creating`, `ready`, `failed`, `deleting` or `deleted`.
+    /// `creating`, `ready`, `failed`, `deleting`, `deleted` or `host_lost`.
     pub state: &'static str,
     /// As `state`, with `pending` and `active` for the first two.
     pub status: &'static str,
@@ -79,6 +79,8 @@ pub struct VolumeObject {
     pub written_by_guest_kernel: bool,
     /// Always false: it is on one host.
     pub backed_up: bool,
+    /// In a cluster, the id of that host.
+    pub placement: Option<String>,
     pub attachments: Vec<Attachment>,
     pub error: Option<String>,
     pub created_at: Time,
@@ -115,6 +117,7 @@ fn describe((stored, holders): (Stored, Vec<Sandbox>)) -> VolumeObject {
         filesystem: "ext4",
         written_by_guest_kernel: stored.written_by_guest_kernel,
         backed_up: false,
+        placement: stored.placement.home.map(|host| host.to_string()),
         expires_at: stored.expires_at().filter(|_| holders.is_empty()).map(Time),
         attachments: holders.into_iter().filter_map(attachment).collect(),
         created_at: Time(stored.created_at),
@@ -158,7 +161,9 @@ async fn create(cx: Context, Body(body): Body<CreateVolume>) -> Answer<Made<Volu
     }
     check_region(body.region.as_deref())?;
     let size_mib = body.size_mib.ok_or_else(|| Refusal::invalid("sizeMiB", "is needed"))?;
-    let made = cx.control.create_volume(&cx.caller, size_mib, body.name, body.labels.unwrap_or_default());
+    let labels = body.labels.unwrap_or_default();
+    cx.control.place_volume(&cx.caller, (size_mib, &labels), cx.is_relayed).await?;
+    let made = cx.control.create_volume(&cx.caller, size_mib, body.name, labels);
     Ok(Made(describe((made.await?, Vec::new()))))
 }
 

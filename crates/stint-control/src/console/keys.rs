@@ -12,6 +12,7 @@ use stint_core::{AccountId, KeyId, Micros, Refusal, SandboxId, Timestamp};
 use stint_store::Tx;
 
 use crate::change::settle;
+use crate::cluster::Sighting;
 use crate::requests::detached;
 use crate::{Control, Operator};
 
@@ -61,19 +62,26 @@ impl Control {
             keys.map(|key| KeyStanding::read(tx, key, now)).collect::<Result<Vec<_>, _>>()
         });
         let mut keys = read.await?;
-        add_unsettled(&mut keys, &self.unsettled(&self.kept_in(account)));
+        let kept = self.kept_in(account).await?;
+        let afar = self.sight(&kept).await;
+        add_unsettled(&mut keys, &self.unsettled(&kept, &afar));
         Ok(keys)
     }
 
     /// By the latest samples, so that the host is not asked. Take `kept` after reading the settled figures,
     /// or a settlement in between would count twice.
-    pub(super) fn unsettled<'a>(&self, kept: &'a [Arc<Sandbox>]) -> Vec<Unsettled<'a>> {
+    pub(super) fn unsettled<'a>(
+        &self,
+        kept: &'a [Arc<Sandbox>],
+        afar: &HashMap<SandboxId, Sighting>,
+    ) -> Vec<Unsettled<'a>> {
         let (samples, now) = (self.0.samples.borrow().clone(), self.now());
         let reports: HashMap<SandboxId, _> =
             samples.iter().filter_map(|report| Some((report.id.parse().ok()?, report))).collect();
         let mut unsettled = Vec::new();
         for sandbox in kept.iter().filter(|sandbox| sandbox.meter.hold.is_some()) {
-            let Some(report) = reports.get(&sandbox.id) else { continue };
+            let sighted = afar.get(&sandbox.id).map(|sighting| &sighting.report);
+            let Some(report) = sighted.or(reports.get(&sandbox.id).copied()) else { continue };
             let mut books = Books::for_preview();
             settle(&mut books, &mut Sandbox::clone(sandbox), report, now);
             for charge in books.charges {
@@ -88,9 +96,12 @@ impl Control {
         let control = self.clone();
         detached(async move {
             let account = operator.set_blocked(&id.to_string(), true).await?.account;
-            let own = || control.kept_in(account).into_iter().filter(|sandbox| sandbox.key == id);
-            control.review_all(own().filter(|it| it.state.is_active()).map(|it| it.id).collect()).await;
-            Ok(own().filter(|sandbox| sandbox.stop_reason == Some(StopReason::KeyBlocked)).count())
+            let mut active = control.kept_in(account).await?;
+            active.retain(|sandbox| sandbox.key == id && sandbox.state.is_active());
+            control.review_everywhere(&active).await;
+            let mut held = control.kept_in(account).await?;
+            held.retain(|sandbox| sandbox.key == id && sandbox.stop_reason == Some(StopReason::KeyBlocked));
+            Ok(held.len())
         })
         .await
     }

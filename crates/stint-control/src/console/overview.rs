@@ -11,7 +11,7 @@ use stint_core::settings::within;
 use stint_core::time::DAY;
 use stint_core::warning::Warning;
 use stint_core::{AccountId, KeyId, Micros, Refusal, Timestamp};
-use stint_store::{Label, Tx};
+use stint_store::{Label, Scope, Tx};
 
 use super::keys::add_unsettled;
 use super::{Counts, KeyStanding};
@@ -129,8 +129,9 @@ impl Control {
         });
         let (account, mut keys, bursts, mut sums) = read.await?;
 
-        let kept = self.kept_in(id);
-        let unsettled = self.unsettled(&kept);
+        let kept = self.kept_in(id).await?;
+        let afar = self.sight(&kept).await;
+        let unsettled = self.unsettled(&kept, &afar);
         add_unsettled(&mut keys, &unsettled);
         for due in unsettled {
             sums.charge(today, due.sandbox.key, due.product.name().to_owned(), due.amount);
@@ -141,7 +142,8 @@ impl Control {
         kept.iter().for_each(|sandbox| sums.save(sandbox.idle_savings(now)));
 
         let running: Vec<_> = kept.iter().filter(|sandbox| sandbox.state == State::Running).collect();
-        let loads = self.sampled_loads().await;
+        let mut loads = self.sampled_loads().await;
+        loads.extend(afar.iter().filter_map(|(id, sighting)| Some((*id, sighting.load?.1))));
         let load = |id| loads.get(&id).copied().unwrap_or_default();
         let name =
             |id| keys.iter().find(|it| it.key.id == id).map(|it| it.key.name.clone()).unwrap_or_default();
@@ -168,9 +170,16 @@ impl Control {
 
     /// Brings the daily totals up to the ledger. A reader adds the lines up, and the writer only stores the sums.
     pub async fn sum_ledger(&self) -> Result<(), Refusal> {
-        while let Some(sums) = self.store().read(|tx| Ok(tx.unsummed_spend(LINES_PER_COMMIT)?)).await? {
+        // Accounts commit side by side, so only a write that waits for them all sees lines without gaps.
+        let last = match self.host_id() {
+            Some(_) => self.store().write(|tx| Ok(tx.last_ledger_line()?)).await?,
+            None => i64::MAX,
+        };
+        while let Some(sums) =
+            self.store().read(move |tx| Ok(tx.unsummed_spend_through(last, LINES_PER_COMMIT)?)).await?
+        {
             let is_partial = sums.is_partial;
-            self.store().write(move |tx| Ok(tx.add_to_daily_spend(&sums)?)).await?;
+            self.store().write_in(Scope::Rows, move |tx| Ok(tx.add_to_daily_spend(&sums)?)).await?;
             if !is_partial {
                 break;
             }

@@ -55,7 +55,7 @@ impl Control {
     ) -> Result<(Page<Listed>, Counts), Refusal> {
         let Page { items, next } =
             self.store().read(move |tx| Ok(tx.search_sandboxes(account, &search)?)).await?;
-        Ok((Page { items: self.listed(items).await?, next }, Counts::of(&self.kept_in(account))))
+        Ok((Page { items: self.listed(items).await?, next }, Counts::of(&self.kept_in(account).await?)))
     }
 
     /// As last committed. Also finds one that was deleted.

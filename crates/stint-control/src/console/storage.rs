@@ -69,7 +69,7 @@ impl Control {
             Kind::ALL.into_iter().map(|kind| total(tx, account, kind)).collect::<Result<Vec<_>, _>>()
         });
         let (mut totals, mut disks) = (read.await?, StorageTotal::new("sandbox"));
-        for sandbox in self.kept_in(account).iter().filter(|sandbox| !sandbox.state.is_active()) {
+        for sandbox in self.kept_in(account).await?.iter().filter(|sandbox| !sandbox.state.is_active()) {
             let Sandbox { rates, size, meter, .. } = &**sandbox;
             let cost = rates.storage(size.disk_mib, millis(MONTH), for_a_month(meter.stored_bytes));
             disks.add(meter.stored_bytes, cost.rounded_down());

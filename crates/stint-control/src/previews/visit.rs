@@ -32,11 +32,11 @@ pub enum Turned {
 impl From<Refusal> for Turned {
     fn from(refusal: Refusal) -> Self {
         match refusal.code {
-            Code::NotFound => Self::Gone,
+            Code::NotFound | Code::HostLost => Self::Gone,
             Code::SandboxStopped => Self::Stopped,
             Code::Unauthorized => Self::NotShared,
             Code::GuestFailed => Self::NothingListens,
-            Code::Busy | Code::HostUnavailable => Self::Busy,
+            Code::Busy | Code::DatabaseUnavailable | Code::HostUnavailable | Code::Misdirected => Self::Busy,
             _ => Self::Unavailable,
         }
     }

@@ -6,8 +6,8 @@ use stint_core::event::{Actor, AuditEntry, Event};
 use stint_core::funding::Books;
 use stint_core::key::Key;
 use stint_core::stored::{Bytes, Kind, Phase, Stored};
-use stint_core::{Code, Refusal, SandboxId, StoredId, Timestamp};
-use stint_store::{Outcome, Receipt, Tx};
+use stint_core::{AccountId, Code, Refusal, SandboxId, StoredId, Timestamp};
+use stint_store::{Outcome, Parcel, Receipt, Scope, Tx};
 use stint_wire::storage::Item;
 
 use super::measured;
@@ -15,7 +15,7 @@ use crate::change::check_kept;
 use crate::{Control, budgets};
 
 pub(crate) struct StoredChange<'a> {
-    tx: &'a Tx<'a>,
+    pub tx: &'a Tx<'a>,
     control: &'a Control,
     pub now: Timestamp,
     pub stored: Stored,
@@ -35,16 +35,26 @@ impl Control {
         id: StoredId,
         work: impl FnOnce(&mut StoredChange<'_>) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<Stored, Refusal> {
-        self.change_found(move |tx| find(tx, id), work).await
+        let control = self.clone();
+        let change = move |tx: &Tx<'_>| StoredChange::by_id(tx, &control, id, work);
+        if self.host_id().is_none() {
+            return self.store().write(change).await;
+        }
+        // Locking only its account is worth a look-up.
+        let account = self.store().look_up(move |tx| find(tx, id)).await?.account;
+        self.store().write_in(Scope::Account(account), change).await
     }
 
     pub(super) async fn change_found(
         &self,
+        account: AccountId,
         found: impl FnOnce(&Tx<'_>) -> Result<Stored, Refusal> + Send + 'static,
         work: impl FnOnce(&mut StoredChange<'_>) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<Stored, Refusal> {
         let control = self.clone();
-        self.store().write(move |tx| StoredChange::run(tx, &control, found(tx)?, work)).await
+        self.store()
+            .write_in(Scope::Account(account), move |tx| StoredChange::run(tx, &control, found(tx)?, work))
+            .await
     }
 }
 
@@ -162,6 +172,20 @@ impl<'a> StoredChange<'a> {
             self.stored.begin_removal(error);
         }
         Ok(())
+    }
+
+    /// Bills it up to its loss, and again from its return.
+    pub fn set_lost(&mut self, lost: bool) -> Result<(), Refusal> {
+        if self.stored.lost == lost || self.stored.phase != Phase::Ready {
+            return Ok(());
+        }
+        self.settle();
+        self.stored.lost = lost;
+        self.emit(if lost { "failed" } else { "ready" })
+    }
+
+    pub fn keep_parcel(&self, parcel: &Parcel) -> Result<bool, Refusal> {
+        Ok(self.tx.keep_parcel(parcel, self.now)?)
     }
 
     /// Goes on billing a deleted image whose file has to stay.

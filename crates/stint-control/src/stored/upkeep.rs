@@ -17,7 +17,12 @@ impl Control {
     pub async fn tend_stored(&self) -> Result<(), Refusal> {
         let now = self.now();
         let mut outcome = Ok(());
-        for id in self.store().read(move |tx| Ok(tx.stored_due(now, BATCH)?)).await? {
+        let (here, tends_homeless) = (self.host_id(), self.host_id().is_some() && self.is_steward());
+        let due = self.store().read(move |tx| {
+            let homeless = tends_homeless.then(|| tx.stored_due(None, now, BATCH)).transpose()?;
+            Ok([tx.stored_due(here, now, BATCH)?, homeless.unwrap_or_default()].concat())
+        });
+        for id in due.await? {
             if !self.0.workshop.making.lock().contains(&id) {
                 outcome = outcome.and(self.tend_one(id).await);
             }
@@ -46,6 +51,9 @@ impl Control {
     pub(crate) async fn survey(&self, account: Option<AccountId>) -> Result<(), Refusal> {
         let group = account.map(|account| account.to_string());
         for item in self.storage(storage::Request::Inventory { group }).await? {
+            if self.tend_copy(&item).await? {
+                continue;
+            }
             let Item { kind, id, .. } = item.clone();
             let kind = match kind {
                 storage::Kind::Snapshot => Kind::Snapshot,

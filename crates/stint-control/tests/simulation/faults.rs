@@ -76,7 +76,7 @@ impl Environment for Fate {
 
 /// One process's view of the database. That of a person or of the checks has no `fate`, and never fails.
 pub struct Connection {
-    pub database: Arc<Mutex<Database>>,
+    pub database: Arc<dyn Engine>,
     pub fate: Option<Arc<Fate>>,
 }
 
@@ -91,11 +91,31 @@ impl Connection {
 impl Engine for Connection {
     async fn write(&self, job: Job) -> Result<(), StoreError> {
         self.crash_point()?;
-        self.database.lock().commit([job]).expect("the commit");
+        self.database.write(job).await.expect("the commit");
         self.crash_point()
     }
 
     async fn read(&self, job: Job) -> Result<(), StoreError> {
-        self.database.lock().view(job)
+        self.database.read(job).await
+    }
+}
+
+/// SQLite in memory, on the caller's thread.
+pub struct InMemory(Mutex<Database>);
+
+impl InMemory {
+    pub fn engine() -> Arc<dyn Engine> {
+        Arc::new(Self(Mutex::new(Database::in_memory().unwrap())))
+    }
+}
+
+#[async_trait::async_trait]
+impl Engine for InMemory {
+    async fn write(&self, job: Job) -> Result<(), StoreError> {
+        self.0.lock().commit([job])
+    }
+
+    async fn read(&self, job: Job) -> Result<(), StoreError> {
+        self.0.lock().view(job)
     }
 }

@@ -9,11 +9,18 @@ mod fake_host;
 mod fake_storage;
 mod faults;
 mod invariants;
+#[path = "../../../stint-store/tests/postgres_support/mod.rs"]
+mod postgres_support;
 mod state;
 mod world;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use stint_store::Engine;
+
+use crate::faults::InMemory;
+use crate::postgres_support::Cluster;
 use crate::world::World;
 
 /// Each episode starts from an empty store, which keeps the checks after every step cheap.
@@ -33,9 +40,9 @@ impl Drop for Replay {
     }
 }
 
-async fn episode(seed: u64) -> BTreeMap<String, u64> {
+async fn episode(seed: u64, database: Arc<dyn Engine>) -> BTreeMap<String, u64> {
     let _replay = Replay(seed);
-    let mut world = World::new(seed).await;
+    let mut world = World::new(seed, database).await;
     for _ in 0..EPISODE_STEPS {
         world.step().await;
         world.recover_if_crashed().await;
@@ -50,7 +57,7 @@ async fn limits_hold_through_random_requests_and_crashes() {
     let (first, steps) = (setting("STINT_SIM_SEED", 0), setting("STINT_SIM_STEPS", 8_000));
     let mut seen = BTreeMap::<String, u64>::new();
     for seed in first..first + steps.div_ceil(EPISODE_STEPS) {
-        for (what, count) in episode(seed).await {
+        for (what, count) in episode(seed, InMemory::engine()).await {
             *seen.entry(what).or_default() += count;
         }
     }
@@ -87,5 +94,14 @@ async fn limits_hold_through_random_requests_and_crashes() {
 
 #[tokio::test]
 async fn a_seed_replays_the_same_episode() {
-    assert_eq!(episode(7).await, episode(7).await);
+    assert_eq!(episode(7, InMemory::engine()).await, episode(7, InMemory::engine()).await);
+}
+
+#[tokio::test]
+async fn limits_hold_on_postgresql() {
+    let first = setting("STINT_SIM_SEED", 0);
+    for seed in first..first + setting("STINT_SIM_POSTGRES_STEPS", 1_000).div_ceil(EPISODE_STEPS) {
+        let server = Cluster::start();
+        assert!(episode(seed, server.engine()).await.contains_key("crash"));
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use stint_control::cluster::Company;
 use stint_control::{Caller, Config, Control, NewKey, Operator, Store, Vault};
 use stint_core::boundary::Boundary;
 use stint_core::funding::DEFAULT_LONGEST_WINDOW;
@@ -12,7 +12,7 @@ use stint_core::policy::Policy;
 use stint_core::price::RateCard;
 use stint_core::stored::Stored;
 use stint_core::{Micros, SandboxId};
-use stint_store::sqlite::Database;
+use stint_store::Engine;
 use stint_wire::host::Acceleration;
 
 use crate::fake_host::FakeHost;
@@ -54,8 +54,8 @@ fn policy() -> Policy {
 }
 
 impl World {
-    pub async fn new(seed: u64) -> Self {
-        let (fate, database) = (Fate::new(seed), Arc::new(Mutex::new(Database::in_memory().unwrap())));
+    pub async fn new(seed: u64, database: Arc<dyn Engine>) -> Self {
+        let fate = Fate::new(seed);
         let store = |fate| Store::on(Arc::new(Connection { database: database.clone(), fate }));
         let person = Operator::with_environment(store(None), "owner", fate.clone());
         let mut callers = Vec::new();
@@ -89,10 +89,16 @@ impl World {
             daily_traffic_mib: 3_000,
         };
         let host = FakeHost::new(fate.clone());
-        let control =
-            Control::open(store(Some(fate.clone())), Vault::ephemeral(), host.clone(), config, fate.clone())
-                .await
-                .unwrap();
+        let control = Control::open(
+            store(Some(fate.clone())),
+            Vault::ephemeral(),
+            host.clone(),
+            config,
+            fate.clone(),
+            Company::Alone,
+        )
+        .await
+        .unwrap();
         fate.allow_crashes(true);
         let (sandboxes, stored, memory, seen) = Default::default();
         Self { fate, host, control, person, callers, sandboxes, stored, memory, seen }
@@ -111,8 +117,15 @@ impl World {
                 self.host.reboot();
             }
             let (store, config) = (self.control.store().clone(), self.control.config().clone());
-            if let Ok(control) =
-                Control::open(store, Vault::ephemeral(), self.host.clone(), config, self.fate.clone()).await
+            if let Ok(control) = Control::open(
+                store,
+                Vault::ephemeral(),
+                self.host.clone(),
+                config,
+                self.fate.clone(),
+                Company::Alone,
+            )
+            .await
             {
                 self.control = control;
             }

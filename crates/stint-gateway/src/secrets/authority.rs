@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -102,6 +103,23 @@ impl Authority {
         server.send_tls13_tickets = 0;
         Ok(server.into())
     }
+}
+
+/// A data directory's authority, with its key. It is made if there is none.
+pub fn export(data_dir: &Path) -> io::Result<String> {
+    let directory = make_directory(data_dir)?;
+    Authority::open(&directory).and_then(|_| fs::read_to_string(directory.join(store::AUTHORITY)))
+}
+
+/// Has the next host process use another's authority, which the sandboxes that come from there trust.
+pub fn import(data_dir: &Path, exported: &str) -> io::Result<()> {
+    let path = make_directory(data_dir)?.join(store::AUTHORITY);
+    store::replace(&path, exported.as_bytes()).and_then(|()| File::open(&path)?.sync_all())
+}
+
+fn make_directory(data_dir: &Path) -> io::Result<PathBuf> {
+    let directory = data_dir.join(store::DIRECTORY);
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).map(|()| directory)
 }
 
 fn params(common_name: &str, days: u32) -> CertificateParams {

@@ -1,6 +1,6 @@
 //! HTTPS to a secret's host: the gateway ends the guest's TLS, swaps, and starts TLS of its own.
 
-mod authority;
+pub mod authority;
 pub mod scrub;
 pub mod swap;
 

@@ -24,7 +24,7 @@ pub fn is_marked(file: &File) -> io::Result<bool> {
     }
 }
 
-pub(super) fn mark(file: &File) -> io::Result<()> {
+pub fn mark(file: &File) -> io::Result<()> {
     Ok(rustix::fs::fsetxattr(file, ATTRIBUTE, VERSION, XattrFlags::empty())?)
 }
 

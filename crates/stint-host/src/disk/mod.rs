@@ -13,7 +13,7 @@ mod pool;
 
 pub use file::DiskFile;
 pub use filesystem::{Disk, Filesystem};
-pub use mark::{is_marked, reflink};
+pub use mark::{is_marked, mark, reflink};
 pub use pool::{DEBUGFS, MKFS_XFS, Pool, Space, VOLUME_OWNER, format_volume};
 
 pub const MIB: u64 = 1 << 20;

@@ -10,6 +10,6 @@ mod tasks;
 
 pub use calls::{Saving, watch_memory};
 pub use manifest::Memory;
-pub use snapshots::{Unsealed, share_pages};
+pub use snapshots::{Unsealed, clone_saved, share_pages};
 pub use steps::{Origin, Subject};
-pub use store::Store;
+pub use store::{MEMORY, Store};

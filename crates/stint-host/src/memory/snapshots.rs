@@ -129,7 +129,7 @@ pub async fn share_pages(host: Arc<Host>) {
     }
 }
 
-fn clone_saved(saved: &Path, draft: &Path) -> io::Result<()> {
+pub fn clone_saved(saved: &Path, draft: &Path) -> io::Result<()> {
     clone_file(&saved.join(DISK), &draft.join(DISK))?;
     fs::create_dir(draft.join(MEMORY))?;
     for entry in fs::read_dir(saved.join(MEMORY))? {

@@ -148,7 +148,7 @@ impl Machine {
     }
 
     /// Returns the room on disk, if that is more than `bytes`.
-    pub(super) fn require_room(&self, bytes: u64) -> Result<u64> {
+    pub fn require_room(&self, bytes: u64) -> Result<u64> {
         let room = self.admission.measure_disk_room(&self.cgroups, &self.pool)?;
         if room > bytes { Ok(room) } else { Err(no_room()) }
     }

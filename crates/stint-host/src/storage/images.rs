@@ -35,6 +35,10 @@ pub fn remove(data_dir: &Path, id: &str) -> Result<()> {
     if stint_image::find_base(data_dir).is_some_and(|base| base == id) {
         return Err(HostError::Failed("the default image cannot be removed".to_owned()));
     }
+    if stint_image::is_built_in(data_dir, id) {
+        // The server would not know to build it again.
+        return Ok(());
+    }
     let Ok(path) = path(data_dir, id) else { return Ok(()) };
     unless_absent(fs::remove_file(path)).and_then(|()| sync(&data_dir.join(IMAGES))).to("remove the image")
 }

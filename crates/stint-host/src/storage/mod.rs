@@ -4,7 +4,7 @@ mod calls;
 mod drafts;
 mod extents;
 mod flatten;
-mod images;
+pub mod images;
 mod ledger;
 mod snapshots;
 mod transcribe;
@@ -24,7 +24,7 @@ use crate::error::{Context, HostError, Result};
 const LONGEST_ID: usize = 64;
 
 /// An id becomes the name of a file.
-fn check_id(id: &str) -> Result<&str> {
+pub fn check_id(id: &str) -> Result<&str> {
     let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     (plain && (1..=LONGEST_ID).contains(&id.len()))
         .then_some(id)

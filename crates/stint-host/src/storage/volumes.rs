@@ -85,6 +85,12 @@ impl Volumes {
         }
     }
 
+    /// Makes another file of the pool the volume.
+    pub fn replace(&self, id: &str, other: &Path) -> Result<()> {
+        self.remove(id)?;
+        fs::rename(other, self.root.join(check_id(id)?)).and_then(|()| sync(&self.root)).to("save the volume")
+    }
+
     pub fn remove(&self, id: &str) -> Result<()> {
         let _lock = match self.lock(id) {
             Err(HostError::Missing(_)) => return Ok(()),

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use stint_control::{Operator, Store};
 use stint_wire::host::RUN_DIR;
 
+use super::enrolment::Enrolment;
+
 pub const SERVER_LOCK: &str = "server.lock";
 pub const HOST_LOCK: &str = "host.lock";
 pub const URL: &str = "run/url";
@@ -53,8 +55,17 @@ impl DataDir {
         Ok(Self { path: fs::canonicalize(path)? })
     }
 
+    pub fn database(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    pub fn local_store(&self) -> Result<Store> {
+        Store::open(&self.database()).with_context(|| cannot_use(&self.path))
+    }
+
+    /// The cluster's, if the directory is in one.
     pub fn store(&self) -> Result<Store> {
-        Store::open(&self.path.join(DATABASE)).with_context(|| cannot_use(&self.path))
+        Enrolment::settled(self)?.map_or_else(|| self.local_store(), |enrolment| enrolment.store())
     }
 
     /// Acts for the person who ran this command.

@@ -49,8 +49,10 @@ pub fn order_restarts(data: &DataDir, address: SocketAddr) -> Result<()> {
         [env::current_exe()?.into()].into_iter().chain(arguments).map(text).collect::<Result<_>>()?;
     // A server that was restarted has the address already.
     argv.dedup_by(|last, before| last == before && last.starts_with("--listen="));
-    let own = env::vars_os()
-        .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"STINT_") && name != "STINT_KEY");
+    let own = env::vars_os().filter(|(name, _)| {
+        [&b"STINT_"[..], b"AWS_"].iter().any(|start| name.as_encoded_bytes().starts_with(start))
+            && name != "STINT_KEY"
+    });
     let env: BTreeMap<_, _> =
         own.map(|(name, value)| Ok((text(name)?, text(value)?))).collect::<Result<_>>()?;
     let order = json!({ "version": 1, "argv": argv, "cwd": text(env::current_dir()?.into())?, "env": env });

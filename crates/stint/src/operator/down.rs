@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
+use stint_control::cluster::Company;
 use stint_control::{Control, LocalHost, System, Vault};
 
 use super::data_dir::{DataDir, HOST_LOCK, RESTART_ORDER, SERVER_LOCK, URL};
+use super::enrolment::Enrolment;
 use super::host_process::{self, Restart};
 use super::sandboxes;
 use super::serve::count_active;
@@ -28,15 +30,20 @@ pub async fn run(location: Location) -> Result<()> {
     data.remove(RESTART_ORDER)?;
     data.remove(URL)?;
 
-    let store = data.store()?;
-    if data.lock(HOST_LOCK, Duration::ZERO)?.is_some() && count_active(&store).await? == 0 {
+    let (store, id) = (data.store()?, Enrolment::settled(&data)?.map(|enrolment| enrolment.host));
+    if data.lock(HOST_LOCK, Duration::ZERO)?.is_some() && count_active(&store, id).await? == 0 {
         output::note("nothing is running");
         return Ok(());
     }
     let host = Arc::new(LocalHost::new(&data.path, capacity));
     host_process::ensure(&data, &host, settings.cache_dir(), Restart::Never).await?;
+    let company = match id {
+        Some(id) => Company::Leaving { id, local: data.local_store()? },
+        None => Company::Alone,
+    };
     let control =
-        Control::open(store, Vault::open(&data.path)?, host.clone(), config, Arc::new(System)).await?;
+        Control::open(store, Vault::open(&data.path)?, host.clone(), config, Arc::new(System), company)
+            .await?;
     let paused = control.pause_all().await?;
     let unsaved = control.save_all().await?;
     if let Some(cause) = unsaved.first() {

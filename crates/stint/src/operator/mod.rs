@@ -7,11 +7,15 @@ mod credit;
 mod data_dir;
 mod detach;
 mod down;
+mod enrolment;
 mod explain;
 mod history;
 mod host_process;
+mod hosts;
+mod joining;
 mod key;
 mod ledger;
+mod migrate;
 mod person;
 mod policy_file;
 mod serve;
@@ -44,6 +48,10 @@ pub enum Command {
     Events(history::Events),
     /// Show who changed what, newest first
     Audit(history::Audit),
+    /// List a cluster's hosts, and drain them
+    Host(hosts::Hosts),
+    /// Move a single machine's state into an empty PostgreSQL database, as a cluster's first host
+    Migrate(migrate::Migrate),
     /// Pause every sandbox, and end the server and its host process
     Down(settings::Location),
     /// Write a data directory to one archive, after `stint down`
@@ -74,6 +82,8 @@ impl Command {
             Self::Ledger(on) => block_on(on.action.run(operator(on.location)?)),
             Self::Events(events) => block_on(events.run()),
             Self::Audit(audit) => block_on(audit.run()),
+            Self::Host(hosts) => block_on(hosts.run()),
+            Self::Migrate(migrate) => block_on(migrate.run()),
             Self::Down(location) => block_on(down::run(location)),
             Self::Backup(backup) => block_on(backup.run()),
             Self::Restore(restore) => block_on(restore.run()),

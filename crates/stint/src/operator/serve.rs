@@ -10,8 +10,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stint_api::Port;
 use stint_build::{DefaultRegistry, Images};
 use stint_control::previews::Previews;
-use stint_control::{Config, Control, LocalHost, Store, System, Vault, Webhooks};
+use stint_control::{Config, Control, LocalHost, Store, System, Webhooks};
 use stint_core::boundary::EMULATION_WARNING;
+use stint_core::cluster::HostId;
 use stint_core::preview::Site;
 use stint_notify::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,6 +21,7 @@ use tracing_subscriber::prelude::*;
 
 use super::data_dir::{DataDir, RESTART_ORDER, URL};
 use super::host_process::{self, Restart};
+use super::joining::Footing;
 use super::settings::notify::Notifications;
 use super::settings::{Location, LogFormat, Settings};
 use super::{detach, sandboxes, systemd};
@@ -53,7 +55,7 @@ impl Serve {
         let (address, tls, mut capacity) = (settings.address()?, settings.tls()?, settings.capacity()?);
         let mut config = settings.control()?;
         let notifications = settings.notifications()?;
-        let mcp = settings.mcp()?;
+        let (mcp, hosting) = (settings.mcp()?, settings.hosting()?);
         settings.preview_site(tls.is_some(), address.port())?;
         let default_registry =
             settings.default_registry.as_deref().map(DefaultRegistry::parse).transpose()?;
@@ -83,6 +85,16 @@ impl Serve {
         if !self.supervised {
             data.remove(RESTART_ORDER)?;
         }
+        if hosting
+            .as_ref()
+            .is_some_and(|it| it.entry.database.endpoint().is_some() && !it.entry.database.is_encrypted())
+        {
+            tracing::warn!(
+                "the connection to the database is not encrypted; add sslmode=verify-full to database-url"
+            );
+        }
+        let footing = runtime.block_on(Footing::find(&data, hosting))?;
+        capacity.gateway.api.extend(footing.peers.iter().map(|(port, _)| port.address().to_string()));
         let server = Server {
             host: Arc::new(LocalHost::new(&data.path, capacity)),
             images: stint_build::Config {
@@ -98,7 +110,7 @@ impl Serve {
             preview_site: settings.preview_site(is_tls, port.address().port())?,
             supervised: self.supervised,
         };
-        let outcome = runtime.block_on(server.run(config, port, is_tls));
+        let outcome = runtime.block_on(server.run(config, footing, port, is_tls));
         // What is unfinished is finished by the next server, as after a crash.
         runtime.shutdown_timeout(Duration::from_secs(1));
         outcome
@@ -116,13 +128,14 @@ struct Server {
 }
 
 impl Server {
-    async fn run(self, config: Config, port: Port, is_tls: bool) -> Result<()> {
+    async fn run(self, config: Config, footing: Footing, port: Port, is_tls: bool) -> Result<()> {
         let Self { data, host, images, notifications, mcp, preview_site, supervised } = self;
-        let vault = Vault::open(&data.path)?;
-        let store = data.store()?;
+        let Footing { store, vault, company, peers } = footing;
+        let (peer_port, peer_client) = peers.unzip();
         host_process::ensure(&data, &host, &images.cache_dir, Restart::Always).await?;
         host.hello().await.context("the host process refuses the settings")?;
-        let control = Control::open(store.clone(), vault, host.clone(), config, Arc::new(System)).await?;
+        let control =
+            Control::open(store.clone(), vault, host.clone(), config, Arc::new(System), company).await?;
         let Config { boundary, acceleration, .. } = *control.config();
         control.isolation(boundary).await.with_context(|| format!("cannot use the boundary {boundary}"))?;
         if acceleration.emulation {
@@ -135,7 +148,7 @@ impl Server {
         let previews = Previews::new(control.clone(), preview_site);
         let images = Images::open(control.clone(), images).await?;
         tokio::spawn(images.clone().run());
-        let router = stint_api::router(control.clone(), host, webhooks, previews, images)?;
+        let router = stint_api::router(control.clone(), host, webhooks, previews, images, peer_client)?;
         let router = router.mount("/mcp", |api| stint_mcp::endpoint(api, mcp));
 
         let (mut interrupt, mut terminate) =
@@ -144,21 +157,30 @@ impl Server {
             detach::order_restarts(&data, port.address())?;
         }
         let url = url(port.address(), is_tls);
-        let listener = port.open()?;
+        let (listener, peer_listener) = (port.open()?, peer_port.map(Port::open).transpose()?);
+        control.beat().await?;
         data.publish(URL, format!("{url}\n").as_bytes())?;
         tracing::info!(%url, data_dir = %data.path.display(), version = env!("CARGO_PKG_VERSION"), "ready");
         if let Err(error) = systemd::announce_ready() {
             tracing::warn!("cannot tell the service manager that the server is ready: {error}");
         }
 
+        let (end, ending) = tokio::sync::watch::channel(());
         let asked_to_end = async {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
+            drop(end);
+        };
+        let for_hosts = router.clone().for_hosts();
+        let serve_hosts = async {
+            if let Some(listener) = peer_listener {
+                listener.serve(for_hosts, async { drop(ending.clone().changed().await) }).await;
+            }
         };
         tokio::select! {
-            () = listener.serve(router, asked_to_end) => {}
+            _ = async { tokio::join!(listener.serve(router, asked_to_end), serve_hosts) } => {}
             // Without it no limit would be kept, so ending is the safer way to fail.
             ended = background => return ended.context("the control plane's background work failed"),
             ended = notifier => return ended.context("sending webhooks and email failed"),
@@ -169,15 +191,15 @@ impl Server {
         control.save_commands().await?;
         tracing::info!(
             "the server has ended, and left {} and the host process running; `{}` pauses sandboxes and ends it",
-            sandboxes(count_active(&store).await?),
+            sandboxes(count_active(&store, control.host_id()).await?),
             data.down_command()
         );
         Ok(())
     }
 }
 
-pub async fn count_active(store: &Store) -> Result<usize> {
-    let kept = store.read(|tx| Ok(tx.kept_sandboxes()?)).await?;
+pub async fn count_active(store: &Store, host: Option<HostId>) -> Result<usize> {
+    let kept = store.read(move |tx| Ok(tx.sandboxes_at(host)?)).await?;
     Ok(kept.iter().filter(|sandbox| sandbox.state.is_active()).count())
 }
 

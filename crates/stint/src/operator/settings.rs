@@ -1,5 +1,6 @@
 //! The server's settings: flags over `STINT_` variables over one TOML file.
 
+pub mod cluster;
 mod gateway;
 mod mcp;
 pub mod notify;
@@ -167,6 +168,30 @@ pub struct Settings {
     /// The values of the Origin header, with commas, that /mcp accepts [default: none]
     #[arg(long, env = "STINT_MCP_ORIGINS", value_name = "ORIGINS")]
     mcp_origins: Option<String>,
+    /// Joins the cluster whose PostgreSQL this is: postgres://USER:PASSWORD@HOST/DATABASE
+    #[arg(long, env = "STINT_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+    /// The cluster's s3://BUCKET/PREFIX, with credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+    #[arg(long, env = "STINT_OBJECT_STORE_URL", value_name = "URL")]
+    object_store_url: Option<String>,
+    /// The address of an object store other than AWS's
+    #[arg(long, env = "STINT_OBJECT_STORE_ENDPOINT", value_name = "URL")]
+    object_store_endpoint: Option<String>,
+    /// The cluster's key: a copy of any host's secret.key
+    #[arg(long, env = "STINT_SECRET_KEY_FILE", value_name = "FILE")]
+    secret_key_file: Option<PathBuf>,
+    /// The address to serve other hosts on [default: 0.0.0.0:7421]
+    #[arg(long, env = "STINT_CLUSTER_LISTEN", value_name = "HOST:PORT")]
+    cluster_listen: Option<String>,
+    /// Where other hosts reach this one [default: its address towards the database]
+    #[arg(long, env = "STINT_CLUSTER_ADDRESS", value_name = "HOST:PORT")]
+    cluster_address: Option<String>,
+    /// This host's name in the cluster [default: the machine's]
+    #[arg(long, env = "STINT_HOST_NAME", value_name = "NAME")]
+    host_name: Option<String>,
+    /// How long a host may be silent before what only it has is reported as lost [default: 600]
+    #[arg(long, env = "STINT_HOST_LOST_SECONDS", value_name = "SECONDS")]
+    host_lost_seconds: Option<u32>,
 
     #[arg(skip)]
     #[serde(default)]
@@ -219,9 +244,14 @@ impl Settings {
         let mut text = String::new();
         File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
         ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is larger than 1 MiB");
-        let mut settings = Self::parse(&text).map_err(notify::hide_smtp_url)?;
-        let paths =
-            [&mut settings.directory, &mut settings.cache_dir, &mut settings.tls_cert, &mut settings.tls_key];
+        let mut settings = Self::parse(&text).map_err(hide_passwords)?;
+        let paths = [
+            &mut settings.directory,
+            &mut settings.cache_dir,
+            &mut settings.tls_cert,
+            &mut settings.tls_key,
+            &mut settings.secret_key_file,
+        ];
         for relative in paths.into_iter().flatten() {
             *relative = path.parent().unwrap_or(path).join(&relative);
         }
@@ -241,6 +271,11 @@ impl Settings {
             unknown.join(", ")
         );
         Ok(settings)
+    }
+
+    /// For a command that has a flag for this one setting.
+    pub fn with_database(self, url: Option<String>) -> Self {
+        Self { database_url: url.or(self.database_url), ..self }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -317,6 +352,16 @@ impl Settings {
         own.or_else(|| RateCard::built_in(name)).with_context(|| {
             format!("there is no rate card {name:?}; use active, allocated, or a [rate-cards.NAME] table of the file")
         })
+    }
+}
+
+/// TOML's errors quote the line, and these may hold a password.
+fn hide_passwords(error: anyhow::Error) -> anyhow::Error {
+    let Some(toml) = error.downcast_ref::<toml::de::Error>() else { return error };
+    let subjects = [("smtp", "SMTP"), ("postgres", "the database"), ("proxy", "the proxy")];
+    match subjects.into_iter().find(|(word, _)| toml.to_string().contains(word)) {
+        Some((_, subject)) => anyhow::anyhow!("a line about {subject} is not valid: {}", toml.message()),
+        None => error,
     }
 }
 

@@ -31,13 +31,3 @@ impl Settings {
         })
     }
 }
-
-/// TOML's errors quote the line, and this one may hold a password.
-pub fn hide_smtp_url(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref::<toml::de::Error>() {
-        Some(toml) if toml.to_string().contains("smtp") => {
-            anyhow::anyhow!("a line about SMTP is not valid: {}", toml.message())
-        }
-        _ => error,
-    }
-}
