@@ -16,7 +16,8 @@ HOSTS, IDLE_SECONDS, LIFECYCLES, CLIENTS, COMMANDS = 3, 30, 120, 8, 200
 FIGURES = """
     SELECT COALESCE(SUM(calls) FILTER (WHERE query LIKE 'BEGIN%'), 0),
            COALESCE(SUM(calls) FILTER (WHERE query LIKE '%advisory_xact_lock(%'), 0),
-           COALESCE(SUM(calls) FILTER (WHERE query ~ '^(SELECT|INSERT|UPDATE|DELETE)' AND query !~ 'advisory|set_config'), 0),
+           COALESCE(SUM(calls) FILTER (WHERE query ~ '^(SELECT|INSERT|UPDATE|DELETE)'
+                                         AND query !~ 'advisory|set_config'), 0),
            COALESCE(SUM(wal_bytes), 0)
     FROM pg_stat_statements WHERE query NOT LIKE '%pg_stat_statements%'"""
 

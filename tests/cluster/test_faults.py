@@ -48,8 +48,12 @@ def test_a_lost_host_takes_only_what_it_alone_had_and_brings_that_back(cluster, 
     token = start_witness(paused)
     output(running, "echo kept >note")
     mounts = [{"volume_id": (volume := runtime.volumes.create(64, labels=b.pin))["id"], "path": "/data"}]
+    writer = runtime.sandboxes.create(volumes=mounts, **SMALL)
+    output(writer, "echo shared >/data/note")
+    writer.stop()
     paused.pause()
-    durable(paused)
+    for sandbox in paused, writer:
+        durable(sandbox)
 
     with cluster.cut_off(b):
         eventually(lambda: cluster.query("SELECT id FROM sandboxes WHERE gone = 1 AND name = 'running'"), "a loss", 90)
@@ -63,12 +67,15 @@ def test_a_lost_host_takes_only_what_it_alone_had_and_brings_that_back(cluster, 
                 use()
         assert recalled(paused) == token
         runtime.sandboxes.create(name="running", **SMALL)
+        eventually(lambda: writer.refresh().info["placement"] not in (b.id, None), "the writer to leave its volume")
 
     settles(lambda: running.refresh().info["diskKept"], True, 90)
     assert (running.info["name"], b.sandboxes()) == (None, {})
     running.restart()
     assert output(running, "cat note") == "kept"
-    assert runtime.sandboxes.create(volumes=mounts, **SMALL).info["placement"] == b.id
+    settles(lambda: runtime.volumes.get(volume["id"])["state"], "ready")
+    writer.restart()
+    assert (output(writer, "cat /data/note"), cluster.home_of(writer)) == ("shared", b)
     assert_balanced(a)
 
 

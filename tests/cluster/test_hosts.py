@@ -110,9 +110,9 @@ def test_only_a_host_is_believed(cluster, key):
 
     stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
-    with stranger.wrap_socket(a.network.connect(b.address, PEER_PORT)) as line:
-        with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
-            line.recv(1)
+    line = stranger.wrap_socket(a.network.connect(b.address, PEER_PORT))
+    with line, pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
+        line.recv(1)
     assert cluster.services.postgres.password not in a.logs()
 
 
@@ -121,7 +121,7 @@ def test_a_host_that_cannot_join_says_why(cluster, tmp_path):
     good = cluster.settings_for(newcomer)
     (tmp_path / "key").write_text("v1:" + base64.b64encode(bytes(32)).decode())
 
-    def refusal(**changes):
+    def refusal(newcomer=newcomer, **changes):
         settings = {name: value for name, value in (good | changes).items() if value is not None}
         newcomer.settings = {"listen": "127.0.0.1:0", **settings}
         done = subprocess.run(newcomer.serve_command(), env=newcomer.env, capture_output=True, text=True, timeout=100)
@@ -135,6 +135,8 @@ def test_a_host_that_cannot_join_says_why(cluster, tmp_path):
     assert "certificate" in refusal(database_url=good["database_url"].partition("&")[0])
     assert "copy secret.key from another host" in refusal(secret_key_file=None)
     assert "not the cluster's" in refusal(secret_key_file=tmp_path / "key")
+    mistyped = good["object_store_url"] + "x"
+    assert "not the bucket and prefix" in refusal(Member(cluster, "astray"), object_store_url=mistyped)
     newcomer.create_key()
     assert "stint migrate" in refusal()
     assert set(cluster.states()) == {"a", "b", "c"}

@@ -50,6 +50,7 @@ def test_a_drain_loses_nothing(cluster, runtime, key):
     stopped.stop()
     volume = runtime.volumes.create(64, labels=b.pin)
     writer = runtime.sandboxes.create(volumes=[{"volume_id": volume["id"], "path": "/data"}], **SMALL)
+    writer.update(delete_after_stop_seconds=1)
     output(writer, "echo shared >/data/note; echo own >note")
 
     assert "b is drained" in a.command("host", "drain", "b").stderr

@@ -4,6 +4,7 @@ use stint_control::Caller;
 use stint_core::image::Login;
 use stint_core::settings::within;
 use stint_core::{KeyId, Refusal};
+use stint_store::{Scope, Tx};
 
 use crate::catalog::audit;
 use crate::registry::reference::host_name;
@@ -37,13 +38,14 @@ impl Images {
         let sealed_password = self.control().vault().seal(&owner(caller.key.id, &registry), password)?;
         let created_at = self.control().now();
         let login = Login { id: uuid::Uuid::new_v4(), registry, username, sealed_password, created_at };
-        let save = move |tx: &stint_store::Tx<'_>| {
+        let scope = Scope::Account(caller.key.account);
+        let save = move |tx: &Tx<'_>| {
             tx.delete_login(caller.key.id, &login.registry)?;
             within("the number of registries", tx.logins(caller.key.id)?.len() + 1, 0..=MAX_LOGINS)?;
             tx.insert_login(caller.key.id, &login)?;
             audit(tx, &caller, "registry.set", &login.registry, created_at).map(|()| login)
         };
-        self.store().write(save).await
+        self.store().write_in(scope, save).await
     }
 
     /// Whether there was a login.
@@ -51,14 +53,15 @@ impl Images {
         caller.key.may_write()?;
         let (caller, registry, now) =
             (caller.clone(), host_name("registry", registry)?, self.control().now());
-        let delete = move |tx: &stint_store::Tx<'_>| {
+        let scope = Scope::Account(caller.key.account);
+        let delete = move |tx: &Tx<'_>| {
             let deleted = tx.delete_login(caller.key.id, &registry)?;
             deleted
                 .then(|| audit(tx, &caller, "registry.deleted", &registry, now))
                 .transpose()
                 .map(|_| deleted)
         };
-        self.store().write(delete).await
+        self.store().write_in(scope, delete).await
     }
 
     /// The user name and password.

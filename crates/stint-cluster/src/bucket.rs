@@ -1,5 +1,6 @@
 //! The object store: any that speaks S3.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,9 @@ const PART_TIME: Duration = Duration::from_secs(300);
 const RETRIES: usize = 3;
 /// Written at each check, which shows that this host may write.
 const PROBE: &str = "v1/probe";
+const MARKS: &str = "v1/cluster";
+/// Short, since a host that starts during an outage waits this long.
+const MARK_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BucketError {
@@ -60,6 +64,20 @@ impl Bucket {
             store: Arc::new(builder.build()?),
             prefix: Path::parse(prefix).map_err(|_| BucketError::Url)?,
         })
+    }
+
+    /// Whether [`Bucket::mark`] has been called for this cluster, by any host.
+    pub async fn is_marked(&self, cluster: impl Display) -> io::Result<bool> {
+        match within(MARK_TIME, self.store.head(&self.path(&format!("{MARKS}/{cluster}")))).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    pub async fn mark(&self, cluster: impl Display) -> io::Result<()> {
+        within(MARK_TIME, self.store.put(&self.path(&format!("{MARKS}/{cluster}")), "".into()))
+            .await
+            .map(drop)
     }
 
     fn path(&self, object: &str) -> Path {

@@ -7,7 +7,7 @@ use stint_core::funding::Purse;
 use stint_core::key::Key;
 use stint_core::settings::{Labels, check_label, within};
 use stint_core::{Code, Micros, Refusal};
-use stint_store::{BudgetScope, Tx};
+use stint_store::{BudgetScope, Scope, Tx};
 
 use crate::requests::detached;
 use crate::{Caller, Control, Environment};
@@ -105,11 +105,12 @@ impl Control {
     ) -> Result<(Budget, Purse), Refusal> {
         caller.key.may_write()?;
         let (control, actor, scope) = (self.clone(), caller.actor(), scope(&caller.key, BudgetSource::Key));
+        let account = Scope::Account(caller.key.account);
         detached(async move {
             let environment = control.0.environment.clone();
             let budget = control
                 .store()
-                .write(move |tx| set(tx, &*environment, actor, scope, (&label, &value), limit))
+                .write_in(account, move |tx| set(tx, &*environment, actor, scope, (&label, &value), limit))
                 .await?;
             control.apply_reviews().await?;
             Ok(budget)

@@ -152,7 +152,7 @@ impl Control {
             Ok(secret)
         };
         detached(async move {
-            let secret = control.store().write(write).await?;
+            let secret = control.store().write_in(stint_store::Scope::Account(account), write).await?;
             let mut offered = control.kept_in(account).await?;
             offered.retain(|sandbox| sandbox.key == key || secret.shared);
             let enforced = control.review_everywhere(&offered).await;

@@ -95,8 +95,7 @@ impl Control {
             settled.await?;
         }
         if sandbox.is_in_transit() && !self.is_draining() {
-            let has_left = self.hand_over_if_full(&sandbox).await?;
-            return if has_left { self.refresh(owner).await } else { self.run_after_move(owner).await };
+            return self.end_transit(owner).await;
         }
         // The host would answer only after the save, and a wake would wait for both. The save tends it next.
         let saving = sandbox.state == State::Paused && owner.is_being_saved.load(Ordering::Relaxed);

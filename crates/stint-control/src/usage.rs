@@ -9,7 +9,7 @@ use stint_core::policy::Fleet;
 use stint_core::sandbox::Sandbox;
 use stint_core::stored::Stored;
 use stint_core::{Refusal, Timestamp};
-use stint_store::{Grouping, LedgerLine, Page, StoredTotal, Tx, UsageGroup, UsageScope};
+use stint_store::{Grouping, LedgerLine, Page, Scope, StoredTotal, Tx, UsageGroup, UsageScope};
 
 use crate::credit::{Credit, standing};
 use crate::{Caller, Control};
@@ -126,8 +126,8 @@ impl Control {
         limit: u32,
     ) -> Result<(Page<LedgerLine>, Timestamp), Refusal> {
         // A line takes its time inside its transaction, so all earlier ones are committed once this is.
-        let environment = self.0.environment.clone();
-        let final_through = self.store().write(move |_| Ok(environment.now())).await?;
+        let (environment, account) = (self.0.environment.clone(), Scope::Account(caller.key.account));
+        let final_through = self.store().write_in(account, move |_| Ok(environment.now())).await?;
         let scope = UsageScope { since: Some(since), until: Some(until), ..UsageScope::of(&caller.key) };
         Ok((self.store().read(move |tx| Ok(tx.ledger_lines(scope, cursor, limit)?)).await?, final_through))
     }

@@ -14,7 +14,7 @@ use stint_core::webhook::{
     Webhook, WebhookId, may_use_webhooks, no_such,
 };
 use stint_core::{Code, Refusal, Timestamp};
-use stint_store::{Outcome, Page, Receipt, Store, Tx};
+use stint_store::{Outcome, Page, Receipt, Scope, Store, Tx};
 use tokio::time::{Instant, sleep};
 
 use crate::target::{self, Target};
@@ -188,7 +188,7 @@ impl Webhooks {
 
     pub async fn delete(&self, caller: &Caller, id: WebhookId) -> Result<Webhook, Refusal> {
         let (this, caller) = (self.clone(), caller.clone());
-        let deleted = self.store().write(move |tx| {
+        let deleted = self.store().write_in(Scope::Account(caller.key.account), move |tx| {
             // A person also clears away what its key may no longer touch.
             if caller.person.is_none() {
                 may_use_webhooks(&tx.key(caller.key.id)?)?;
@@ -295,12 +295,12 @@ impl Webhooks {
         caller: &Caller,
         work: impl FnOnce(&Self, &Tx<'_>, &Caller) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (this, caller) = (self.clone(), caller.clone());
+        let (this, caller, account) = (self.clone(), caller.clone(), caller.key.account);
         let checked = move |tx: &Tx<'_>| {
             may_use_webhooks(&tx.key(caller.key.id)?)?;
             work(&this, tx, &caller)
         };
-        self.store().write(checked).await
+        self.store().write_in(Scope::Account(account), checked).await
     }
 
     /// The secret sealed, and its hint.

@@ -72,6 +72,8 @@ pub struct Placement {
     pub version: u64,
     /// Of the host on which it last ran.
     pub processor: Option<String>,
+    /// A drain or a loss stopped it. Its user did not, so no deletion after a stop is due.
+    pub is_displaced: bool,
 }
 
 impl Placement {

@@ -132,6 +132,7 @@ impl Sandbox {
         self.last_active_at = now;
         self.meter.start_clock(now);
         (self.stop_reason, self.paused_at, self.ended_at) = (None, None, None);
+        self.placement.is_displaced = false;
     }
 
     pub fn begin_halt(&mut self, halt: Halt, reason: Option<StopReason>) {
@@ -243,8 +244,8 @@ impl Sandbox {
             OnLeaseEnd::Delete => Halt::Delete,
         };
         let delete_after = self.settings.delete_after_stop_seconds;
-        let stopped_at =
-            self.ended_at.filter(|_| self.state == State::Stopped && self.has_disk && delete_after > 0);
+        let is_done_with = self.state == State::Stopped && self.has_disk && !self.placement.is_displaced;
+        let stopped_at = self.ended_at.filter(|_| is_done_with && delete_after > 0);
         [
             self.ends_at().map(|at| (at, at_lease_end, StopReason::TimeLimit)),
             stopped_at.map(|at| (at + seconds(delete_after), Halt::Delete, StopReason::Requested)),
@@ -316,6 +317,19 @@ mod tests {
         halt(&mut sandbox, Halt::Pause, None, T0);
         halt(&mut sandbox, Halt::Stop, Some(StopReason::Requested), T0 + DAY);
         assert_eq!(sandbox.scheduled_halt(), Some((T0 + DAY * 2, Halt::Discard, StopReason::PausedExpired)));
+    }
+
+    #[test]
+    fn only_the_users_stop_leads_to_deletion() {
+        let patch = Patch { delete_after_stop_seconds: Some(60), ..Patch::default() };
+        let mut sandbox = running(patch, &Policy::OPEN);
+        sandbox.placement.is_displaced = true;
+        halt(&mut sandbox, Halt::Stop, Some(StopReason::HostDrained), T0);
+        assert_eq!(sandbox.scheduled_halt(), None);
+        sandbox.begin_run(Lease::Old, &Policy::OPEN, 60, T0).unwrap();
+        sandbox.finish_run(T0);
+        halt(&mut sandbox, Halt::Stop, Some(StopReason::Requested), T0);
+        assert_eq!(sandbox.scheduled_halt(), Some((T0 + MINUTE, Halt::Delete, StopReason::Requested)));
     }
 
     #[test]

@@ -31,6 +31,7 @@ mod wired;
 pub use boundary::container::launcher::{COMMAND as LAUNCHER_COMMAND, run as run_launcher};
 pub use checks::{Check, checks, preflight};
 pub use error::HostError;
+pub use parcel::PROCESSOR;
 pub use purge::purge;
 pub use service::{CACHE_DIR_VARIABLE, DEFAULT_CACHE_DIR, serve};
 pub use stint_gateway::{export_authority, import_authority};

@@ -18,7 +18,7 @@ use stint_control::Webhooks;
 use stint_core::Refusal;
 use stint_core::time::millis;
 use stint_core::webhook::{ATTEMPT_TIME, Attempt, Delivery, DeliveryId, Endpoint, Webhook};
-use stint_store::Tx;
+use stint_store::{Scope, Tx};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -106,7 +106,8 @@ impl Notifier {
             tracing::warn!(%endpoint, delivery = %delivery.id, attempt, error, "a delivery failed");
         }
         let speedup = self.retry_speedup;
-        self.webhooks.store().write(move |tx| record(tx, delivery.id, attempt, speedup)).await
+        let scope = webhook.map_or(Scope::Rows, |webhook| Scope::Account(webhook.account));
+        self.webhooks.store().write_in(scope, move |tx| record(tx, delivery.id, attempt, speedup)).await
     }
 
     /// `send` gives the answer's HTTP status, if there is such a thing.

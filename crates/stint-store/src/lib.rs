@@ -86,6 +86,8 @@ pub type Job = Box<dyn FnOnce(&Tx<'_>) -> bool + Send>;
 /// A promise of how little a write touches, which lets a shared database run others beside it.
 #[derive(Debug, Clone, Copy)]
 pub enum Scope {
+    /// Anything. It gives up rather than wait long for other writes, since all later ones would wait behind it.
+    Lull,
     /// Only what belongs to this account.
     Account(AccountId),
     /// Only statements that are each right on their own, and add nothing that a cursor follows.

@@ -89,8 +89,12 @@ impl Tx<'_> {
         )
     }
 
-    /// Returns those that it gave up on. A drained host has nothing to lose.
+    /// Returns those that it gave up on. A drained host has nothing to lose but its turns.
     pub fn mark_lost(&self, silent_since: Timestamp) -> Result<Vec<Member>> {
+        self.execute(
+            "DELETE FROM turns WHERE home IN (SELECT id FROM members WHERE seen_at < $1)",
+            values![silent_since],
+        )?;
         self.all(
             "UPDATE members SET state = 'lost' WHERE state IN ('active', 'draining') AND seen_at < $1
              RETURNING id, state, seen_at, record",

@@ -3,8 +3,9 @@
 mod postgres_support;
 
 use stint_core::key::Account;
-use stint_core::{AccountId, Refusal, Timestamp};
-use stint_store::{Scope, Store, Tx, values};
+use stint_core::{AccountId, Code, Refusal, Timestamp};
+use stint_store::{Scope, Store, StoreError, Tx, values};
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use self::postgres_support::Cluster;
@@ -35,6 +36,40 @@ async fn writes_of_one_account_take_turns_across_hosts_and_with_those_of_all() {
         write.await.unwrap().unwrap();
     }
     assert_eq!(hosts[0].read(count).await, Ok(150));
+}
+
+#[tokio::test]
+async fn a_host_that_hangs_in_one_account_holds_up_no_other() {
+    let server = Cluster::start();
+    let [stuck, other] = [(); 2].map(|()| Store::on(server.engine()));
+    let account = |number| Scope::Account(AccountId(Uuid::from_u128(number)));
+    other.check().await.unwrap();
+    let ((began, has_begun), (go_on, may_go_on)) = (oneshot::channel(), oneshot::channel::<()>());
+    let hang = move |tx: &Tx<'_>| {
+        count(tx)?;
+        began.send(()).unwrap();
+        Ok(may_go_on.blocking_recv().is_ok())
+    };
+    let hanging = tokio::spawn(async move { stuck.write_in(account(1), hang).await });
+    has_begun.await.unwrap();
+
+    assert_eq!(other.write_in(Scope::Lull, count).await.unwrap_err().code, Code::DatabaseUnavailable);
+    other.write_in(account(2), increment).await.unwrap();
+    go_on.send(()).unwrap();
+    assert_eq!(hanging.await.unwrap(), Ok(true));
+    assert_eq!(other.write_in(Scope::Lull, count).await, Ok(1));
+}
+
+#[tokio::test]
+async fn a_newer_database_is_refused() {
+    let (server, directory) = (Cluster::start(), tempfile::tempdir().unwrap());
+    let path = directory.path().join("stint.db");
+    for store in [Store::on(server.engine()), Store::open(&path).unwrap()] {
+        let upgrade = "INSERT INTO migrations (version) SELECT MAX(version) + 1 FROM migrations";
+        store.write(move |tx| Ok(tx.execute(upgrade, &[])?)).await.unwrap();
+    }
+    assert!(matches!(Store::on(server.engine()).check().await, Err(StoreError::TooNew { .. })));
+    assert!(matches!(Store::open(&path), Err(StoreError::TooNew { .. })));
 }
 
 #[tokio::test]

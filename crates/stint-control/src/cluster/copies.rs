@@ -46,9 +46,8 @@ impl Control {
     /// Fetches all that waking or booting it needs, while a failure still leaves it in the object store.
     pub(crate) async fn prepare_to_run(&self, owner: &Owner) -> Result<(), Refusal> {
         let (Some(membership), sandbox) = (self.membership(), owner.sandbox()) else { return Ok(()) };
-        let is_elsewhere = sandbox.placement.copies == Copies::Store;
-        let own = self.placement_here().processor;
-        if is_elsewhere && wants_of(&sandbox).processor.is_some_and(|wanted| Some(wanted) != own) {
+        let (has_moved, own) = (sandbox.placement.moves > 0, self.placement_here().processor);
+        if has_moved && wants_of(&sandbox).processor.is_some_and(|wanted| Some(wanted) != own) {
             return Err(Refusal::new(
                 Code::NoCapacity,
                 "No active host has a processor like the one that it ran on.",

@@ -17,6 +17,7 @@ use stint_wire::parcel::Subject;
 use tokio::time::sleep;
 
 use super::Membership;
+use super::placing::wants_of;
 use super::shipping::try_each;
 use super::transfer::depot_failed;
 use crate::registry::{Entry, Owner};
@@ -111,7 +112,7 @@ impl Control {
                 true => StopReason::Idle,
                 false => StopReason::HostStopped,
             };
-            return self.halt(owner, Halt::Stop, Some(reason), None).await;
+            return self.displace(owner, reason).await;
         }
         if sandbox.state == State::Running {
             self.halt(owner, Halt::Pause, Some(StopReason::HostDrained), None).await?;
@@ -125,8 +126,17 @@ impl Control {
         };
         match self.0.host.report(Request::Save { id: owner.id.to_string() }).await.map_err(unsaved)? {
             Some(report) => self.record_saving(owner, report.condition, report.disk_bytes).await,
-            None => self.halt(owner, Halt::Stop, Some(StopReason::HostStopped), None).await,
+            None => self.displace(owner, StopReason::HostStopped).await,
         }
+    }
+
+    async fn displace(&self, owner: &Owner, reason: StopReason) -> Result<(), Refusal> {
+        let marked = self.commit(owner, |change| {
+            change.sandbox.placement.is_displaced = true;
+            Ok(())
+        });
+        marked.await?;
+        self.halt(owner, Halt::Stop, Some(reason), None).await
     }
 
     async fn evict_stored(&self, membership: &Membership, stored: Stored) -> Result<(), Refusal> {
@@ -184,8 +194,22 @@ impl Control {
         left.map(drop)
     }
 
-    /// Runs a sandbox that only a drain has halted. If its key may no longer run it, it stays halted.
-    pub(crate) async fn run_after_move(&self, owner: &Owner) -> Result<(), Refusal> {
+    /// Runs a sandbox that a drain has halted, here or on a host that has room.
+    pub(crate) async fn end_transit(&self, owner: &Owner) -> Result<(), Refusal> {
+        let sandbox = owner.sandbox();
+        if self.hand_over_if_unsuited(&sandbox).await? {
+            return self.refresh(owner).await;
+        }
+        if self.membership().is_some_and(|it| !it.own.lock().can_take(&wants_of(&sandbox))) {
+            // Every attempt would outdate its copy in the object store, without which it cannot go on.
+            self.come_back(owner);
+            return Ok(());
+        }
+        self.run_after_move(owner).await
+    }
+
+    /// If its key may no longer run it, it stays halted.
+    async fn run_after_move(&self, owner: &Owner) -> Result<(), Refusal> {
         let (key, boots) = (owner.sandbox().key, owner.sandbox().state == State::Stopped);
         let caller = Caller::new(self.store().look_up(move |tx| Ok(tx.key(key)?)).await?, Origin::default());
         match self.run_again(owner, Lease::Old, &caller).await {

@@ -32,7 +32,7 @@ impl Control {
     pub async fn locate(&self, id: SandboxId, wakes: bool) -> Result<Option<Member>, Refusal> {
         let Some(membership) = self.membership() else { return Ok(None) };
         if let Some(sandbox) = self.0.registry.get(id).map(|entry| entry.sandbox())
-            && !(wakes && self.hand_over_if_full(&sandbox).await?)
+            && !(wakes && self.hand_over_if_unsuited(&sandbox).await?)
         {
             return Ok(None);
         }
@@ -69,11 +69,11 @@ impl Control {
         self.locate(id, false).await?.map_or(Ok(()), |home| Err(misdirected(Some(home.id))))
     }
 
-    pub(crate) async fn hand_over_if_full(&self, sandbox: &Sandbox) -> Result<bool, Refusal> {
-        let Some(membership) = self.membership() else { return Ok(false) };
-        if !sandbox.placement.is_durable() || membership.own.lock().can_take(&wants_of(sandbox)) {
+    /// For a sandbox that is about to run, if this host has no room for it, or its volumes are on another.
+    pub(super) async fn hand_over_if_unsuited(&self, sandbox: &Sandbox) -> Result<bool, Refusal> {
+        let Some(membership) = self.membership().filter(|_| sandbox.placement.is_durable()) else {
             return Ok(false);
-        }
+        };
         self.rehome(membership, sandbox).await
     }
 
@@ -103,6 +103,7 @@ impl Control {
                 let member = self.store().look_up(move |tx| Ok(tx.member(host)?)).await?;
                 member.filter(|it| it.state == HostState::Active && membership.is_live(it, self.now()))
             }
+            None if home == Some(membership.id) && membership.own.lock().can_take(&wants) => None,
             None => match self.pick(membership, &wants).await? {
                 Some(member) => Some(member).filter(|it| home != Some(membership.id) || it.can_take(&wants)),
                 // Some host must bill it, expire it and let it be deleted.
@@ -196,8 +197,8 @@ impl Control {
                 return Ok(false);
             }
             (change.sandbox.has_disk, change.sandbox.stop_reason) = (true, Some(StopReason::HostStopped));
-            // Its time to be deleted after a stop would otherwise be long past.
-            change.sandbox.ended_at = Some(change.now);
+            // Its retention could otherwise be long past.
+            (change.sandbox.ended_at, change.sandbox.placement.is_displaced) = (Some(change.now), true);
             if change.check_name_is_free().is_err() {
                 change.sandbox.settings.name = None;
             }

@@ -1,5 +1,7 @@
 //! Choosing the host for something new.
 
+use std::cmp::Reverse;
+
 use stint_core::boundary::Boundary;
 use stint_core::cluster::{self, HostId, Member, Wants};
 use stint_core::sandbox::Sandbox;
@@ -158,12 +160,17 @@ impl Control {
         Ok(None)
     }
 
-    /// A key's volumes that leave their host together reach the same one.
+    /// A key's volumes that leave their host together reach the same one while it has room. Their sandboxes
+    /// must follow, so it is one with as many boundaries as any.
     pub(super) async fn house_volume(&self, volume: Stored) -> Result<HostId, Refusal> {
         if let Some(home) = volume.placement.home {
             return Ok(home);
         }
-        let target = self.host_at(volume.key.0).await?.ok_or_else(no_host)?.id;
+        let membership = self.membership().ok_or_else(no_host)?;
+        let wants = Wants { disk_bytes: Some(volume.footprint_bytes()), ..Wants::default() };
+        let ring = self.live_after(membership, volume.key.0, SAMPLE).await?;
+        let best = ring.iter().min_by_key(|it| (!it.can_take(&wants), Reverse(it.profile.offers.len())));
+        let target = best.ok_or_else(no_host)?.id;
         let housed = self.change_stored(volume.id, move |change| {
             if change.stored.placement.home.is_none() {
                 change.stored.placement.move_to(Some(target));

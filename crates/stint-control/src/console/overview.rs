@@ -172,7 +172,7 @@ impl Control {
     pub async fn sum_ledger(&self) -> Result<(), Refusal> {
         // Accounts commit side by side, so only a write that waits for them all sees lines without gaps.
         let last = match self.host_id() {
-            Some(_) => self.store().write(|tx| Ok(tx.last_ledger_line()?)).await?,
+            Some(_) => self.store().write_in(Scope::Lull, |tx| Ok(tx.last_ledger_line()?)).await?,
             None => i64::MAX,
         };
         while let Some(sums) =

@@ -147,4 +147,16 @@ mod tests {
         assert_eq!([is_marked(&disk).unwrap(), is_marked(&plain).unwrap()], [true, false]);
         assert!(unpack_into(directory.path(), &parcel[..parcel.len() / 2]).is_err());
     }
+
+    #[test]
+    fn version_1_is_read_and_a_later_one_is_refused() {
+        let unpack_empty = |version| {
+            let mut parcel = FrameEncoder::new(Vec::new());
+            send(Frame::message(&Header { version }), &mut parcel).unwrap();
+            send(Ok(Frame::Data(Vec::new())), &mut parcel).unwrap();
+            unpack(&parcel.finish().unwrap()[..], |_| unreachable!(), |_| Ok(()))
+        };
+        unpack_empty(1).unwrap();
+        assert!(matches!(unpack_empty(VERSION + 1), Err(HostError::Unsupported(_))));
+    }
 }

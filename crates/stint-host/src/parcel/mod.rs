@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use room::PROCESSOR;
 use stint_wire::frame::Frame;
 use stint_wire::host::{Condition, Reply};
 use stint_wire::parcel::Subject;

@@ -17,7 +17,7 @@ const X86_SETS: &str = "abm adx aes amx avx bmi clwb cx16 f16c fma fsgsbase gfni
                         rdseed rtm sha sse ssse vaes vpclmul xop xsave";
 
 /// Programs choose their instructions by these features as they start, and never look again.
-static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
+pub static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
     let about = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let line = about.lines().find(|line| line.starts_with("flags") || line.starts_with("Features"));
     let mut features: Vec<_> = line.unwrap_or_default().split_whitespace().collect();

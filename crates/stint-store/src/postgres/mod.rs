@@ -19,9 +19,10 @@ use self::session::Session;
 use crate::sql::Result;
 use crate::{Dialect, Engine, Job, Scope, StoreError, Tx, migrate};
 
-/// Reads and writes have connections apart, so that neither can starve the other.
+/// Each kind has connections apart, so that writes that wait for a lock starve neither reads nor beats.
 const READERS: usize = 6;
-const WRITERS: usize = 6;
+const LOCKING_WRITERS: usize = 6;
+const ROW_WRITERS: usize = 4;
 const QUEUES: usize = 64;
 const QUEUE_PATIENCE: Duration = Duration::from_secs(30);
 /// After a failure to connect, others fail at once for this long, rather than each waiting in turn.
@@ -36,6 +37,7 @@ const BEGIN_WRITE: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';
     SET LOCAL lock_timeout = '30s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
+const IMPATIENT: &str = "SET LOCAL lock_timeout = '250ms';";
 const BEGIN_READ: &str =
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '60s'";
 
@@ -43,7 +45,8 @@ pub struct Postgres {
     address: Address,
     idle: Arc<Mutex<Vec<Session>>>,
     readers: Arc<Semaphore>,
-    writers: Arc<Semaphore>,
+    locking_writers: Arc<Semaphore>,
+    row_writers: Arc<Semaphore>,
     /// Writes that want the same lock wait here, and leave the connections to others.
     queues: Vec<Arc<tokio::sync::Mutex<()>>>,
     migrated: OnceCell<()>,
@@ -67,7 +70,8 @@ impl Postgres {
             address,
             idle: Arc::default(),
             readers: Arc::new(Semaphore::new(READERS)),
-            writers: Arc::new(Semaphore::new(WRITERS)),
+            locking_writers: Arc::new(Semaphore::new(LOCKING_WRITERS)),
+            row_writers: Arc::new(Semaphore::new(ROW_WRITERS)),
             queues: (0..=QUEUES).map(|_| Arc::default()).collect(),
             migrated: OnceCell::new(),
             outage: Mutex::default(),
@@ -118,22 +122,19 @@ impl Postgres {
     async fn lock_and_run(&self, scope: Option<Scope>, job: Job) -> Result<()> {
         let lock = |function, key: u32| format!("SELECT {function}({LOCK_CLASS}, {key});");
         let (queue, locks) = match scope {
-            None => (Some(QUEUES), lock("pg_advisory_xact_lock", 0)),
+            None => (QUEUES, lock("pg_advisory_xact_lock", 0)),
+            Some(Scope::Lull) => (QUEUES, format!("{IMPATIENT}{}", lock("pg_advisory_xact_lock", 0))),
             Some(Scope::Account(account)) => {
                 let (high, low) = account.0.as_u64_pair();
                 let key = u32::try_from((high ^ low) % u64::from(i32::MAX.unsigned_abs())).unwrap_or(0) + 1;
                 let locks = lock("pg_advisory_xact_lock_shared", 0) + &lock("pg_advisory_xact_lock", key);
-                (Some(key as usize % QUEUES), locks)
+                (key as usize % QUEUES, locks)
             }
-            Some(Scope::Rows) => (None, String::new()),
+            Some(Scope::Rows) => return self.run(&self.row_writers, None, BEGIN_WRITE.to_owned(), job).await,
         };
-        let turn = match queue {
-            Some(queue) => Some(
-                timeout(QUEUE_PATIENCE, self.queues[queue].clone().lock_owned()).await.map_err(congested)?,
-            ),
-            None => None,
-        };
-        self.run(&self.writers, turn, format!("{BEGIN_WRITE}{locks}"), job).await
+        let turn =
+            timeout(QUEUE_PATIENCE, self.queues[queue].clone().lock_owned()).await.map_err(congested)?;
+        self.run(&self.locking_writers, Some(turn), format!("{BEGIN_WRITE}{locks}"), job).await
     }
 
     async fn ensure_migrated(&self) -> Result<()> {

@@ -108,7 +108,7 @@ pub fn open_vault(data: &DataDir, entry: &Entry) -> Result<Vault> {
 }
 
 /// Makes the directory one of the cluster's hosts, or founds the cluster. The caller holds the server's lock.
-pub async fn enrol(data: &DataDir, entry: &Entry, store: &Store) -> Result<(HostId, Vault)> {
+pub async fn enrol(data: &DataDir, entry: &Entry, store: &Store) -> Result<(Enrolment, Vault)> {
     let (known, shown) = (Enrolment::settled(data)?, data.path.display());
     if known.is_none() && !data.local_store()?.read(|tx| Ok(tx.accounts()?)).await?.is_empty() {
         bail!(
@@ -166,5 +166,5 @@ pub async fn enrol(data: &DataDir, entry: &Entry, store: &Store) -> Result<(Host
     if known.as_ref() != Some(&enrolment) {
         enrolment.write(data)?;
     }
-    Ok((enrolment.host, vault))
+    Ok((enrolment, vault))
 }

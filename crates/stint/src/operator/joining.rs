@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use stint_api::{Port, Tls};
 use stint_cluster::{Identity, PeerClient};
 use stint_control::cluster::{Cluster, Company, Depot};
@@ -34,11 +34,22 @@ impl Footing {
         };
         let store = shared_store(hosting.entry.database.clone());
         let is_new = Enrolment::read(data)?.is_none();
-        // A host that has worked before must be able to start during an outage of the object store.
         if is_new {
             hosting.bucket.check().await.context("cannot write to the object store")?;
         }
-        let (id, vault) = enrol(data, &hosting.entry, &store).await?;
+        let (Enrolment { cluster, host: id, .. }, vault) = enrol(data, &hosting.entry, &store).await?;
+        let has_company = store.read(|tx| Ok(tx.members()?)).await?.iter().any(|member| member.id != id);
+        match hosting.bucket.is_marked(cluster).await {
+            Ok(true) => {}
+            // What it uploaded would count as safe, and no other host could fetch it.
+            Ok(false) if has_company => bail!(
+                "object-store-url is not the bucket and prefix of this cluster's other hosts; give it as they do"
+            ),
+            Ok(false) => hosting.bucket.mark(cluster).await.context("cannot write to the object store")?,
+            // A host that has worked before must be able to start during an outage of the object store.
+            Err(error) if !is_new => tracing::warn!(%error, "cannot read the object store"),
+            Err(error) => return Err(error).context("cannot read the object store"),
+        }
         let identity = Identity::derive(&vault)?;
         let port = Port::claim(hosting.listen, Some(Tls::from(identity.server.clone())));
         let (port, client) = (port.context("cannot use cluster-listen")?, PeerClient::new(&identity));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, ensure};
 use stint_core::cluster::{Charter, HostId, Placement};
 use stint_core::sandbox::Sandbox;
-use stint_core::stored::Stored;
+use stint_core::stored::{Content, Stored};
 use stint_core::{Code, Refusal, Timestamp};
 use stint_store::sqlite::Database;
 use stint_store::{Tx, copy_rows};
@@ -79,16 +79,17 @@ fn copy(path: PathBuf, to: &Tx<'_>, charter: &Charter, host: HostId) -> Result<u
     }
     let rows = Database::inspect(&path, |from| copy_rows(from, to))?;
     to.save_charter(charter)?;
-    let placement = || Placement { home: Some(host), ..Placement::default() };
+    let processor = Some(stint_host::PROCESSOR.clone());
+    let placement = || Placement { home: Some(host), processor: processor.clone(), ..Placement::default() };
     for sandbox in to.sandboxes_at(None)? {
         to.save_sandbox(Some(&sandbox), &Sandbox { placement: placement(), ..sandbox.clone() })?;
     }
     for stored in to.stored_at(None)? {
-        to.save_stored(
-            Some(&stored),
-            &Stored { placement: placement(), ..stored.clone() },
-            Timestamp::default(),
-        )?;
+        let mut placed = Stored { placement: placement(), ..stored.clone() };
+        if let Content::Snapshot(snapshot) = &mut placed.content {
+            snapshot.source.placement = placement();
+        }
+        to.save_stored(Some(&stored), &placed, Timestamp::default())?;
     }
     let imbalances = to.imbalances()?;
     match imbalances.first() {
