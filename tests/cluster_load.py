@@ -70,7 +70,7 @@ def main() -> None:
     os.environ.update(STINT_KVM="0", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
     with ExitStack() as cleanup:
         directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        cluster = Cluster(Services(directory, cleanup), binary_under_test(), "container", directory, cleanup)
+        cluster = Cluster(Services(cleanup), binary_under_test(), "container", directory, cleanup)
         cluster.query("CREATE EXTENSION pg_stat_statements")
         for number in range(HOSTS):
             cluster.add(f"host-{number}")

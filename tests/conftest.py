@@ -52,9 +52,9 @@ def binary(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="session")
-def services(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Services]:
+def services() -> Iterator[Services]:
     with ExitStack() as cleanup:
-        yield Services(tmp_path_factory.mktemp("services"), cleanup)
+        yield Services(cleanup)
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from support.witness import recalled, start_witness
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.once]
 SMALL = {"vcpu": 1, "memory_mib": 256, "disk_mib": 128}
-MOST_RUNNING = 5
+MOST_RUNNING, AGENTS = 5, 9
 
 
 def test_without_the_database_calls_go_on_until_the_window_lapses(cluster, runtime, key):
@@ -83,13 +83,14 @@ class Load:
     """Agents that press on an account's limit through every host, and a watcher of the kernel's cgroups."""
 
     def __init__(self, cluster, key):
-        self.cluster, self.key, self.over = cluster, key, threading.Event()
+        self.cluster, self.over = cluster, threading.Event()
+        self.clients = [member.client(key, max_retries=2, timeout=15) for member in cluster.hosts]
         self.done, self.kept, self.breaches = Counter(), {}, []
 
     def agent(self, seed):
         chance = random.Random(seed)
         while not self.over.wait(0.3):
-            runtime = chance.choice(self.cluster.hosts).client(self.key, max_retries=2, timeout=15)
+            runtime = chance.choice(self.clients)
             try:
                 self.task(runtime.sandboxes.create(labels={"load": "1"}, idle_pause_seconds=5, **SMALL), chance)
             except RuntimeAPIError as error:
@@ -130,8 +131,8 @@ def test_under_load_every_part_fails_in_turn(cluster):
     key = a.create_key("load", "--daily-limit", "0.02")
     a.command("account", "set", "load", "--max-running", str(MOST_RUNNING))
     load, began = Load(cluster, key), time.monotonic()
-    with ThreadPoolExecutor(8) as threads:
-        work = [threads.submit(load.watch), *(threads.submit(load.agent, seed) for seed in range(6))]
+    with ThreadPoolExecutor(AGENTS + 1) as threads:
+        work = [threads.submit(load.watch), *(threads.submit(load.agent, seed) for seed in range(AGENTS))]
         try:
             eventually(lambda: len(load.kept) >= 3, "sandboxes to become durable", 180)
             c.crash()

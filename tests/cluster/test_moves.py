@@ -77,9 +77,15 @@ def test_a_drain_that_cannot_finish_says_why_and_harms_nothing(cluster, runtime)
     b = cluster.hosts[1]
     sandbox = runtime.sandboxes.create(labels=b.pin, **SMALL)
     token = start_witness(sandbox)
+
+    def names_the_store():
+        drain = b.command("host", "drain", "--until-restart", "--timeout", "3", check=False)
+        assert drain.returncode == 1, drain
+        return "cannot use the object store" in drain.stderr
+
     with cluster.without_object_store():
-        drain = b.command("host", "drain", "--until-restart", "--timeout", "10", check=False)
-        assert (drain.returncode, "cannot use the object store" in drain.stderr) == (1, True), drain
+        # A connection that was open fails only by its time limit.
+        eventually(names_the_store, "the drain to say why it waits", 120)
         assert (recalled(sandbox), cluster.home_of(sandbox)) == (token, b)
     settles(lambda: cluster.states()["b"], "drained", 120)
     assert recalled(sandbox) == token

@@ -34,13 +34,14 @@ def test_what_all_hosts_consume_stays_within_the_limit(make_cluster, tmp_path):
             with a.client().sandboxes.create(labels=member.pin, **SMALL) as probe:
                 cgroups[member.id] = str(CpuCounter.of(probe).cgroup).replace(probe.id, "{}")
         key = a.create_key("race", "--daily-limit", dollars(LIMIT))
+        clients = [member.client(key) for member in cluster.hosts]
         counters, homes, deadline = {}, set(), time.monotonic() + 200
 
         def race(index):
-            member = cluster.hosts[index % 3]
+            member, runtime = cluster.hosts[index % 3], clients[index % 3]
             while time.monotonic() < deadline:
                 try:
-                    sandbox = member.client(key).sandboxes.create(labels=member.pin, **SMALL)
+                    sandbox = runtime.sandboxes.create(labels=member.pin, **SMALL)
                     counters[sandbox.id] = CpuCounter(cgroups[member.id].format(sandbox.id))
                     sandbox.spawn(SPIN)
                     homes.add(member.name)
@@ -59,7 +60,7 @@ def test_what_all_hosts_consume_stays_within_the_limit(make_cluster, tmp_path):
             b.start()
             assert set(refusals) == {"spending_limit_reached"}
 
-        runtime = a.client(key)
+        runtime = clients[0]
         everything = runtime.sandboxes.list().to_list()
         settles(lambda: {halted(sandbox) for sandbox in everything}, {("paused", "spending_limit")}, 100)
         usage = runtime.usage()

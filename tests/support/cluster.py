@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -141,15 +140,15 @@ class Postgres:
 class ObjectStore:
     """SeaweedFS, with one bucket that only its key may use."""
 
-    def __init__(self, inside: Namespace, directory: Path, cleanup: ExitStack) -> None:
+    def __init__(self, inside: Namespace, cleanup: ExitStack) -> None:
         installed = subprocess.run([CHECKOUT / "scripts/conda.sh", "seaweedfs"], check=True, stdout=subprocess.PIPE)
         self.inside = inside
         self.credentials = {"AWS_ACCESS_KEY_ID": "stint", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(12)}
-        directory.mkdir()
-        cleanup.callback(shutil.rmtree, directory)
+        directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stint-objects-", dir="/var/tmp")))
         options = [f"-dir={directory}", f"-ip={OBJECTS}", f"-ip.bind={OBJECTS}", "-admin.ui=false", "-webdav=false"]
-        options += [f"-s3.localSocket={directory}/s3.sock", f"-filer.localSocket={directory}/filer.sock"]
-        argv = [*inside.prefix, f"{installed.stdout.decode().strip()}/weed", "mini", *options]
+        # Its parts meet at fixed names in /tmp, where those of another worker's would answer.
+        own_tmp = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /tmp && exec "$@"', "sh"]
+        argv = [*inside.prefix, *own_tmp, f"{installed.stdout.decode().strip()}/weed", "mini", *options]
         with (directory / "log").open("wb") as log:
             env = {"PATH": os.environ["PATH"], **self.credentials}
             process = subprocess.Popen(argv, cwd=directory, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -174,11 +173,12 @@ class ObjectStore:
 class Services:
     """What clusters stand on. Each has a database and a prefix of its own."""
 
-    def __init__(self, directory: Path, cleanup: ExitStack) -> None:
+    def __init__(self, cleanup: ExitStack) -> None:
         self.hub = Namespace(cleanup)
         addresses = (f"address add {address}/24 dev bridge" for address in (DATABASE, OBJECTS))
-        self.hub.ip("link add name bridge type bridge", *addresses, "link set dev bridge up")
-        self.objects = ObjectStore(self.hub, directory / "objects", cleanup)
+        # Without an address of its own a bridge takes its lowest port's, which changes as hosts come.
+        self.hub.ip("link add name bridge address 02:00:00:00:00:01 type bridge", *addresses, "link set dev bridge up")
+        self.objects = ObjectStore(self.hub, cleanup)
         self.postgres = Postgres(self.hub, cleanup)
         self.objects.await_bucket()
         self.numbers = iter(range(10, 250))

@@ -713,7 +713,7 @@ export interface components {
             ok: boolean;
         };
         Durability: {
-            /** @description Always `none`. */
+            /** @description `none` on a single machine. In a cluster `pending` and then `durable`, or `failed` if its host was lost first. */
             state: string;
         };
         /** @description The body of a request that takes no fields. */
@@ -1577,6 +1577,8 @@ export interface components {
             diskKept: boolean;
             /** Format: int32 */
             diskMiB: number;
+            /** @description It is halted and in a cluster's object store, so it outlasts its host. */
+            durable: boolean;
             /** @description It is a microVM without KVM, which is slow and no security boundary. */
             emulated: boolean;
             endedAt?: null | components["schemas"]["Time"];
@@ -1620,6 +1622,7 @@ export interface components {
             pausedAt?: null | components["schemas"]["Time"];
             pausedExpiresAt?: null | components["schemas"]["Time"];
             persistent: boolean;
+            /** @description In a cluster, the id of its host. */
             placement?: string | null;
             readyAt?: null | components["schemas"]["Time"];
             region: string;
@@ -1751,7 +1754,7 @@ export interface components {
             visibility?: null | components["schemas"]["Visibility"];
         };
         Snapshot: {
-            /** @description Always false: it is on one host. */
+            /** @description It is in a cluster's object store, and outlasts its host. */
             backedUp: boolean;
             /** @description Its source's, and the default for sandboxes made from it. */
             boundary: components["schemas"]["Boundary"];
@@ -1882,7 +1885,7 @@ export interface components {
         /** @enum {string} */
         StdinMode: "pipe";
         /** @enum {string} */
-        StopReason: "idle" | "requested" | "time_limit" | "lifetime_cap" | "spending_limit" | "budget" | "insufficient_funds" | "paused_expired" | "disk_pressure" | "startup_failed" | "restore_failed" | "host_stopped" | "authority_revoked" | "key_blocked";
+        StopReason: "idle" | "requested" | "time_limit" | "lifetime_cap" | "spending_limit" | "budget" | "insufficient_funds" | "paused_expired" | "disk_pressure" | "startup_failed" | "restore_failed" | "host_stopped" | "host_lost" | "host_drained" | "authority_revoked" | "key_blocked";
         StoredUsage: {
             chargedMicros: components["schemas"]["Decimal"];
             createdAt: components["schemas"]["Time"];
@@ -2092,6 +2095,8 @@ export interface components {
                 [key: string]: string;
             };
             name?: string | null;
+            /** @description In a cluster, the id of that host. */
+            placement?: string | null;
             readyAt?: null | components["schemas"]["Time"];
             region: string;
             /** @description The request had been carried out already, under the same idempotency key. */
@@ -2101,7 +2106,7 @@ export interface components {
              * @description What it is billed for, used or not.
              */
             sizeMiB: number;
-            /** @description `creating`, `ready`, `failed`, `deleting` or `deleted`. */
+            /** @description `creating`, `ready`, `failed`, `deleting`, `deleted` or `host_lost`. */
             state: string;
             /** @description As `state`, with `pending` and `active` for the first two. */
             status: string;

@@ -99,7 +99,7 @@ impl World {
         let stored_seen = self.memory.stored.len() as u64;
         self.look(move |tx| {
             let mut sandboxes: Vec<Sandbox> = tx.all(
-                "SELECT record FROM sandboxes ORDER BY seq LIMIT -1 OFFSET $1",
+                "SELECT record FROM sandboxes ORDER BY seq LIMIT 1000000 OFFSET $1",
                 values![seen],
                 |row| row.record(0),
             )?;
@@ -119,7 +119,7 @@ impl World {
             Ok(Snapshot {
                 sandboxes,
                 new_stored: tx.all(
-                    "SELECT record FROM stored ORDER BY seq LIMIT -1 OFFSET $1",
+                    "SELECT record FROM stored ORDER BY seq LIMIT 1000000 OFFSET $1",
                     values![stored_seen],
                     |row| row.record(0),
                 )?,
@@ -129,7 +129,7 @@ impl World {
                     |row| Ok((row.get(0)?, row.get(1)?)),
                 )?),
                 new_lines: tx.all(
-                    "SELECT at, key_id, charged FROM ledger WHERE seq > $1 ORDER BY seq",
+                    "SELECT at, key_id, charged FROM ledger ORDER BY seq LIMIT 1000000 OFFSET $1",
                     values![known],
                     line,
                 )?,
