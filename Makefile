@@ -62,7 +62,8 @@ lint:
 	npm run --silent lint
 	npm run --silent typecheck
 	npm run --silent check-dist --workspace console
-	shellcheck .ci/run scripts/* deploy/*.sh deploy/debian/p* tests/cgroup_v2/*.sh crates/stint-image/src/*.sh crates/stint-api/src/routes/interpreter/programs/*sh
+	shellcheck .ci/run scripts/* deploy/*.sh deploy/debian/p* tests/cgroup_v2/*.sh crates/stint-api/src/routes/interpreter/programs/*sh
+	shellcheck --shell=sh crates/stint-image/src/*.sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # The guest's tests make namespaces, so test programs run as root.

@@ -14,7 +14,7 @@ MARKERS = [
     "only_on(*boundaries, reason): the test is deselected on other boundaries",
     "once: the boundary makes no difference, so the test runs on the first only",
     "subset: what --subset runs",
-    "one_machine: it looks at the shared server's own files or processes, so --cluster leaves it out",
+    "one_machine: what --cluster leaves out",
     "core: quick container tests of all that rests on the host's kernel and cgroups",
 ]
 

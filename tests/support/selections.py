@@ -133,4 +133,14 @@ ONCE = [
     "sdk/test_sdk.py::test_forks_find_the_fix[typescript]",
 ]
 
-BY_MARKER = {"subset": SUBSET, "core": CORE, "once": ONCE}
+# What `--cluster` leaves out.
+ONE_MACHINE = [
+    # They read the shared server's own files.
+    "previews/test_access.py::test_a_retry_rotates_once_and_no_token_is_stored_or_logged",
+    "state/test_guest_kernel_disks.py::test_a_disk_that_only_the_host_wrote_goes_to_any_boundary",
+    "state/test_guest_kernel_disks.py::test_the_host_refuses_a_marked_file_whatever_the_database_says",
+    # A host knows only the receipts of calls into its own sandboxes.
+    "functional/test_idempotency.py::test_a_key_cannot_be_used_for_another_request",
+]
+
+BY_MARKER = {"subset": SUBSET, "core": CORE, "once": ONCE, "one_machine": ONE_MACHINE}

@@ -7,7 +7,7 @@ use stint_core::event::Origin;
 use stint_core::image::{BUILD_LABEL, Image, ImageId, State};
 use stint_core::stored::{Kind, Phase};
 use stint_core::time::{DAY, MINUTE, millis};
-use stint_core::{KeyId, Timestamp};
+use stint_core::{Code, KeyId, Timestamp};
 use stint_store::Tx;
 use stint_wire::storage;
 
@@ -28,8 +28,11 @@ impl Images {
     pub async fn run(self) {
         let mut progress = self.0.progress.subscribe();
         loop {
-            let quiet =
-                self.sweep().await.inspect_err(|refusal| tracing::warn!(%refusal, "sweeping images failed"));
+            let quiet = self.sweep().await;
+            // The store reports its own outage.
+            if let Some(refusal) = quiet.as_ref().err().filter(|it| it.code != Code::DatabaseUnavailable) {
+                tracing::warn!(%refusal, "sweeping images failed");
+            }
             tokio::time::sleep(GAP).await;
             if quiet.unwrap_or(true) {
                 let _ = tokio::time::timeout(QUIET_GAP, progress.changed()).await;
