@@ -46,9 +46,7 @@ def run_schemathesis(server: Server, directory: Path, arguments: list[str]) -> i
     with receiving() as receiver:
         given = {"STINT_URL": server.url, "STINT_KEY": key, "RECEIVER_URL": receiver.url}
         env = {**os.environ, **given, "PYTHONPATH": str(CHECKOUT / "tests"), "PYTHONDONTWRITEBYTECODE": "1"}
-        return subprocess.call(
-            [*command, "--header", f"Authorization: Bearer {key}", *arguments], env=env, cwd=directory
-        )
+        return subprocess.call([*command, *arguments], env=env, cwd=directory)
 
 
 def never_reached(replies_file: Path) -> set[str]:

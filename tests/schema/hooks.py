@@ -43,6 +43,14 @@ PLAUSIBLE: dict[str, Any] = {
     "username": "robot",
     "value": "text",
 }
+# Fields that only pass together.
+WHOLE_BODIES: dict[str, dict[str, Any]] = {
+    "POST /v1/images/registries": {"registry": "registry.example.com", "username": "robot", "password": "hidden"},
+    "POST /v1/sandboxes/{sandbox}/processes": {"command": "echo text"},
+    "POST /v1/sandboxes/{sandbox}:resize": {"restart": True, "memoryMiB": 512},
+    "POST /v1/volumes": {"sizeMiB": 64},
+}
+WHOLE = 0.25
 ON_DIRECTORIES = re.compile(r"/files/(list|archive)|:mkdir")
 # After a success of one of these, something is gone, has halted or counts towards a limit.
 USES_UP = re.compile(
@@ -65,6 +73,14 @@ class Steering:
             self._label, self._things = operation.label, Things(operation.method, operation.path)
         if self._chance.random() < STEERED:
             self._steer(case, self._things)
+        # A wrong method with a key that was used would be refused for the key.
+        if case.headers and case.method.lower() != operation.method.lower():
+            case.headers.pop("Idempotency-Key", None)
+        # Stint reads a blank body as `{}`, and an empty value in a query as none. The document cannot say so.
+        if isinstance(case.body, str | bytes) and case.media_type == "application/json" and not case.body.strip():
+            case.body = b"["
+        for name in [name for name, value in (case.query or {}).items() if value == ""]:
+            case.query[name] = "-"
 
     def _steer(self, case: Any, own: Things) -> None:
         path = case.operation.path
@@ -75,8 +91,10 @@ class Steering:
         # One that came again with another body would be refused.
         if case.headers and self._chance.random() < STEERED:
             case.headers.pop("Idempotency-Key", None)
-        if isinstance(case.body, bytes) and self._chance.random() < STEERED:
+        if case.media_type == "application/octet-stream" and self._chance.random() < STEERED:
             case.body = things.CONTENT
+        if (whole := WHOLE_BODIES.get(case.operation.label)) and self._chance.random() < WHOLE:
+            case.body = dict(whole)
 
         plausible = {**PLAUSIBLE, **({"path": things.DIRECTORY} if ON_DIRECTORIES.search(path) else {})}
         for fields in (case.query, case.body):

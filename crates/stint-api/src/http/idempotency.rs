@@ -21,6 +21,7 @@ use stint_control::links::TOKEN_PREFIX;
 use stint_control::{Caller, Outcome, Receipt, Vault};
 use stint_core::{Code, KeyId, Refusal, Timestamp};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use utoipa::openapi::{ObjectBuilder, Type};
 use uuid::Uuid;
 
 use super::context::{Admitted, Context};
@@ -122,6 +123,11 @@ async fn write_once(
         });
     }
     Ok(response)
+}
+
+pub fn key_schema() -> ObjectBuilder {
+    let text = ObjectBuilder::new().schema_type(Type::String).max_length(Some(MAX_KEY_BYTES));
+    text.pattern(Some("^[A-Za-z0-9][A-Za-z0-9_.:-]*$"))
 }
 
 fn idempotency_key(parts: &Parts) -> Result<Option<String>> {

@@ -10,6 +10,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Info, OpenApi, Paths, Required};
 
 use super::error::ErrorEnvelope;
+use super::idempotency::key_schema;
 use super::openapi::{Draft, Endpoint, JSON};
 use crate::Api;
 
@@ -70,10 +71,10 @@ impl Routes {
 
         let in_path = path.split('{').filter_map(|rest| rest.split_once('}'));
         let parameters = operation.parameters.get_or_insert_default();
-        parameters.extend(in_path.map(|(name, _)| text_parameter(name, ParameterIn::Path, Required::True)));
+        parameters.extend(in_path.map(|(name, _)| path_parameter(name)));
         if is_protected(path) {
             if method != HttpMethod::Get {
-                parameters.push(text_parameter("Idempotency-Key", ParameterIn::Header, Required::False));
+                parameters.push(idempotency_parameter());
             }
             operation.security = Some(vec![SecurityRequirement::new(SECURITY_SCHEME, [""; 0])]);
         }
@@ -86,9 +87,14 @@ impl Routes {
     }
 }
 
-fn text_parameter(name: &str, place: ParameterIn, required: Required) -> Parameter {
-    let named = ParameterBuilder::new().name(name).parameter_in(place);
-    named.required(required).schema(Some(String::schema())).build()
+fn path_parameter(name: &str) -> Parameter {
+    let named = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
+    named.required(Required::True).schema(Some(String::schema())).build()
+}
+
+fn idempotency_parameter() -> Parameter {
+    let named = ParameterBuilder::new().name("Idempotency-Key").parameter_in(ParameterIn::Header);
+    named.required(Required::False).schema(Some(key_schema())).build()
 }
 
 /// Turns a final `name:verb` into `name/:verb`, because the router matches whole segments.
