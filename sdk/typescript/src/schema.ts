@@ -12,10 +12,10 @@ export interface components {
             label: string;
             /** @description As in `details.limit` of a `quota_exceeded` refusal. */
             limit: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             max: number;
             unit: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             used: number;
         };
         /** @description A file under `/workspace/output` that was made or changed while a command ran. */
@@ -25,11 +25,11 @@ export interface components {
             expiresAt: components["schemas"]["Time"];
             path: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Rises with each artifact of a process. An event that is repeated after a resume keeps its number.
              */
             sequence: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             size: number;
             /** @description Downloads the file as it is by then, with no key. */
             url: string;
@@ -87,7 +87,7 @@ export interface components {
             path: string;
             /** @description Of the whole file, in hex. */
             sha256: string;
-            /** Format: int64 */
+            /** Format: u-int64 */
             size: number;
         };
         /**
@@ -133,7 +133,7 @@ export interface components {
             /** @enum {string} */
             type: "truncated";
         } | {
-            /** Format: int32 */
+            /** Format: u-int32 */
             after: number;
             /** @enum {string} */
             type: "continue";
@@ -150,33 +150,33 @@ export interface components {
         /** @description A size that is absent is that of any sandbox of the key. */
         BuildLimits: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description What the key's step cache may hold after this build. Default 4096.
              */
             cacheMiB?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Room for the layers and for all that the steps write.
              */
             diskMiB?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Up to 65536. Default 8192.
              */
             maxImageMiB?: number | null;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Up to 86400. Default 1800.
              */
             timeoutSeconds?: number | null;
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu?: number | null;
         };
         BuildLine: {
             at: components["schemas"]["Time"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             seq: number;
             /** @description `build` for a step's output, and `system` for Stint's own lines. */
             stream: string;
@@ -185,16 +185,16 @@ export interface components {
         BuildLog: {
             done: boolean;
             lines: components["schemas"]["BuildLine"][];
-            /** Format: int32 */
+            /** Format: u-int32 */
             nextAfter: number;
             state: components["schemas"]["ImageState"];
             /** @description The steps wrote more than a log holds. */
             truncated: boolean;
         };
         BuildLogSize: {
-            /** Format: int64 */
+            /** Format: u-int64 */
             bytes: number;
-            /** Format: int32 */
+            /** Format: u-int32 */
             lines: number;
             truncated: boolean;
         };
@@ -211,7 +211,7 @@ export interface components {
             /** @enum {string} */
             k: "start";
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The execution count.
              */
             n: number;
@@ -244,12 +244,12 @@ export interface components {
         /** @description What did not fit in an execution. */
         CellOverflow: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How many bytes that file holds.
              */
             bytes: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How many more were kept nowhere.
              */
             dropped: number;
@@ -290,7 +290,7 @@ export interface components {
             chunks: string[];
             sha256: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Ignored.
              */
             size?: number | null;
@@ -362,18 +362,18 @@ export interface components {
             boundary?: null | components["schemas"]["Boundary"];
             cpu?: null | components["schemas"]["CpuMode"];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The least CPU that is billed, in thousandths of a vCPU. Default 50.
              */
             cpuFloorMillis?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Deletes it this long after it stops. Default: the label `stint.deleteAfterStopSeconds` of
              *     the create, or else 0, which is never.
              */
             deleteAfterStopSeconds?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Room for what it writes, from 64 to 409600. Default 4096.
              */
             diskMiB?: number | null;
@@ -387,7 +387,7 @@ export interface components {
             getOrCreate?: boolean | null;
             idleMode?: null | components["schemas"]["IdleMode"];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Default 300; 0 is off. A value below the server's minimum is raised to it.
              */
             idlePauseSeconds?: number | null;
@@ -401,17 +401,17 @@ export interface components {
                 [key: string]: string;
             } | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description An older name for `maxTotalCostMicros`.
              */
             maxCostMicros?: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The most that it may ever cost, in microdollars.
              */
             maxTotalCostMicros?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 128 to 65536. Default 4096.
              */
             memoryMiB?: number | null;
@@ -428,7 +428,7 @@ export interface components {
             /** @description `local`. */
             region?: string | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description How long it is kept once paused or stopped, from 1 to 365. Default: no end.
              */
             retentionDays?: number | null;
@@ -441,13 +441,13 @@ export interface components {
             /** @description Not offered. */
             tailscale?: unknown;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The time limit, counted from now, up to 86400. Default 0: none.
              */
             timeoutSeconds?: number | null;
             user?: null | components["schemas"]["User"];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 1 to 16. Default 2.
              */
             vcpu?: number | null;
@@ -462,7 +462,7 @@ export interface components {
             mode?: null | components["schemas"]["SnapshotMode"];
             name?: string | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 1 to 365. Default: no end, or the key's ceiling.
              */
             retentionDays?: number | null;
@@ -479,7 +479,7 @@ export interface components {
             /** @description Not offered. */
             shared?: boolean | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 64 to 409600.
              */
             sizeMiB?: number | null;
@@ -498,10 +498,10 @@ export interface components {
             availableMicros: components["schemas"]["Decimal"];
             /** @description The higher of the last 24 hours' charges and the daily average of the last 7 days. */
             dailyPaceMicros: components["schemas"]["Decimal"];
-            /** Format: int64 */
+            /** Format: u-int64 */
             lowBelowDays: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Whole days at that pace. Null while nothing is being spent.
              */
             runwayDays?: number | null;
@@ -522,7 +522,7 @@ export interface components {
         DeletedPreview: {
             deleted: boolean;
             id: string;
-            /** Format: int32 */
+            /** Format: u-int16 */
             port: number;
             sandboxId: string;
         };
@@ -532,7 +532,7 @@ export interface components {
             name: string;
         };
         DeliveryObject: {
-            /** Format: int32 */
+            /** Format: u-int32 */
             attempts: number;
             createdAt: string;
             deliveredAt?: string | null;
@@ -541,12 +541,12 @@ export interface components {
             eventType: string;
             id: string;
             lastAttemptAt?: string | null;
-            /** Format: int64 */
+            /** Format: u-int64 */
             lastDurationMs?: number | null;
             lastError?: string | null;
-            /** Format: int32 */
+            /** Format: u-int16 */
             lastStatus?: number | null;
-            /** Format: int32 */
+            /** Format: u-int32 */
             maxAttempts: number;
             nextAttemptAt?: string | null;
             resourceId?: string | null;
@@ -563,18 +563,18 @@ export interface components {
         DesktopAction: {
             /** @enum {string} */
             action: "move";
-            /** Format: int32 */
+            /** Format: u-int16 */
             x: number;
-            /** Format: int32 */
+            /** Format: u-int16 */
             y: number;
         } | {
             /** @enum {string} */
             action: "click";
             button?: components["schemas"]["MouseButton"];
             double?: boolean;
-            /** Format: int32 */
+            /** Format: u-int16 */
             x?: number | null;
-            /** Format: int32 */
+            /** Format: u-int16 */
             y?: number | null;
         } | {
             /** @enum {string} */
@@ -596,15 +596,15 @@ export interface components {
             dx?: number;
             /** Format: int32 */
             dy?: number;
-            /** Format: int32 */
+            /** Format: u-int16 */
             x?: number | null;
-            /** Format: int32 */
+            /** Format: u-int16 */
             y?: number | null;
         } | {
             /** @enum {string} */
             action: "type";
             /**
-             * Format: int32
+             * Format: u-int32
              * @description After each character, up to 1000, and 60 s in all.
              */
             delayMs?: number;
@@ -635,18 +635,18 @@ export interface components {
         DesktopAnswer: {
             /** @description Always true. */
             ok: boolean;
-            /** Format: int32 */
+            /** Format: u-int32 */
             pid?: number | null;
             windows?: components["schemas"]["DesktopWindow"][] | null;
-            /** Format: int32 */
+            /** Format: u-int16 */
             x?: number | null;
-            /** Format: int32 */
+            /** Format: u-int16 */
             y?: number | null;
         };
         DesktopStarted: {
             /** @description For `DISPLAY`, in commands that are to use the desktop. */
             display: string;
-            /** Format: int32 */
+            /** Format: u-int16 */
             height: number;
             /** @description Always true. */
             ok: boolean;
@@ -655,36 +655,36 @@ export interface components {
             size: string;
             /** @description The live view, good for a day. Whoever has this link controls the desktop. */
             streamUrl: string;
-            /** Format: int32 */
+            /** Format: u-int16 */
             width: number;
         };
         /** @enum {string} */
         DesktopState: "running" | "stopped" | "not_installed" | "unknown";
         DesktopStatus: {
-            /** Format: int32 */
+            /** Format: u-int16 */
             height?: number | null;
             state: components["schemas"]["DesktopState"];
-            /** Format: int32 */
+            /** Format: u-int16 */
             width?: number | null;
         };
         DesktopWindow: {
             className: string;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Always 0.
              */
             desktop: number;
-            /** Format: int32 */
+            /** Format: u-int32 */
             height: number;
             /** @description In decimal digits. */
             id: string;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description 0 if its program does not say.
              */
             pid: number;
             title: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             width: number;
             /** Format: int32 */
             x: number;
@@ -693,7 +693,7 @@ export interface components {
         };
         /** @description One destination and one verdict, with totals over the attempts that had it. */
         Destination: components["schemas"]["Traffic"] & {
-            /** Format: int64 */
+            /** Format: u-int64 */
             attempts: number;
             explanation?: string | null;
             firstAt: components["schemas"]["Time"];
@@ -701,7 +701,7 @@ export interface components {
             host: string;
             lastAt: components["schemas"]["Time"];
             /**
-             * Format: int32
+             * Format: u-int16
              * @description Null for a look-up.
              */
             port?: number | null;
@@ -720,7 +720,7 @@ export interface components {
         Empty: Record<string, unknown>;
         /** @description How a process ended. */
         Ending: components["schemas"]["Artifacts"] & {
-            /** Format: int64 */
+            /** Format: u-int64 */
             durationMs: number;
             /**
              * Format: int32
@@ -732,7 +732,7 @@ export interface components {
             timedOut: boolean;
         };
         Entry: {
-            /** Format: int32 */
+            /** Format: u-int32 */
             gid: number;
             group?: string | null;
             /** @description Octal, such as `0644`. */
@@ -741,12 +741,12 @@ export interface components {
             name: string;
             owner?: string | null;
             path: string;
-            /** Format: int64 */
+            /** Format: u-int64 */
             size: number;
             symlinkTarget?: string | null;
             /** @description `file`, `directory`, `symlink` or `other`. */
             type: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             uid: number;
         };
         ErrorObject: {
@@ -758,11 +758,11 @@ export interface components {
             /** @description The cause. */
             message: string;
             requestId: string;
-            /** Format: int64 */
+            /** Format: u-int64 */
             retryAfterMs?: number | null;
             /** @description Whether the same request may succeed later. */
             retryable: boolean;
-            /** Format: int32 */
+            /** Format: u-int16 */
             status: number;
         };
         EventObject: {
@@ -799,7 +799,7 @@ export interface components {
             /** @description Replies with events as they happen, and with no limit on output. */
             stream?: boolean | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Kills it, and all that it started, after this long. Up to 86400000.
              */
             timeoutMs?: number | null;
@@ -824,20 +824,20 @@ export interface components {
             /** @description The context was not running when this cell came, so no earlier variable is there. */
             contextStarted: boolean;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Includes the wait for its turn.
              */
             durationMs: number;
             error?: null | components["schemas"]["CellError"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Counts from 1 since the context started. Null if the cell never began.
              */
             executionCount?: number | null;
             id: string;
             language: components["schemas"]["InterpreterLanguage"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Output that the sandbox no longer had, as on a late retry, or that made no sense.
              */
             lostBytes: number;
@@ -852,21 +852,21 @@ export interface components {
         };
         Extend: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The end moves to at most 24 hours from now.
              */
             seconds: number;
         };
         ExtendSnapshot: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 1 to 365.
              */
             retentionDays: number;
         };
         FileEvent: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description How many writes or reads it stands for, if several.
              */
             count?: number | null;
@@ -889,7 +889,7 @@ export interface components {
         };
         ForkSandbox: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 1 to 100. Default 1.
              */
             count?: number | null;
@@ -948,11 +948,11 @@ export interface components {
             region: string;
             rootfsSha256?: string | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description What it is billed for.
              */
             sizeBytes?: number | null;
-            /** Format: int64 */
+            /** Format: u-int64 */
             sizeMiB?: number | null;
             source: components["schemas"]["ImageSource"];
             start?: null | components["schemas"]["StartCommand"];
@@ -960,17 +960,17 @@ export interface components {
             /** @description Coarser than `state`: `pending`, `active`, `failed` or `deleted`. */
             status: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The same as `sizeBytes`.
              */
             storedBytes?: number | null;
             tags: string[];
-            /** Format: int32 */
+            /** Format: u-int32 */
             version?: number | null;
             workdir: string;
         };
         ImageBuild: components["schemas"]["BuildLimits"] & {
-            /** Format: int32 */
+            /** Format: u-int32 */
             cachedSteps: number;
             endedAt?: null | components["schemas"]["Time"];
             startedAt?: null | components["schemas"]["Time"];
@@ -1002,7 +1002,7 @@ export interface components {
             digest?: string | null;
             /** @description `dockerfile`, `oci` or `recipe`. */
             kind: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             steps: number;
         };
         /** @enum {string} */
@@ -1015,7 +1015,7 @@ export interface components {
             /** @description `utf8`, the default, or `base64`. */
             encoding?: string | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Default 420, which is 644 in octal.
              */
             mode?: number | null;
@@ -1023,7 +1023,7 @@ export interface components {
         };
         InputTaken: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How far the input has been taken. Send the rest again from here.
              */
             offset: number;
@@ -1058,7 +1058,7 @@ export interface components {
             chargedMicros: components["schemas"]["Decimal"];
             heldMicros: components["schemas"]["Decimal"];
             kind: string;
-            /** Format: int64 */
+            /** Format: u-int64 */
             resources: number;
         };
         Limits: {
@@ -1086,12 +1086,12 @@ export interface components {
             hourlyMicros: components["schemas"]["Decimal"];
             id: string;
             keyName: string;
-            /** Format: int64 */
+            /** Format: u-int64 */
             memoryBytes: number;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB: number;
             name?: string | null;
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu: number;
         };
         LiveUsage: {
@@ -1115,18 +1115,18 @@ export interface components {
              * @description From 0 to 100, over all of its vCPUs.
              */
             cpuPercent?: number | null;
-            /** Format: int64 */
+            /** Format: u-int64 */
             memoryBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             memoryPeakBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             samples: number;
         };
         Metrics: {
-            /** Format: int64 */
+            /** Format: u-int64 */
             diskLimitBytes: number;
             latest?: null | components["schemas"]["MetricPoint"];
-            /** Format: int64 */
+            /** Format: u-int64 */
             memoryLimitBytes: number;
             /** @description Oldest first. A bucket in which it was not sampled is left out. */
             points: components["schemas"]["MetricPoint"][];
@@ -1134,10 +1134,10 @@ export interface components {
             sandboxId: string;
             since: components["schemas"]["Time"];
             state: components["schemas"]["State"];
-            /** Format: int64 */
+            /** Format: u-int64 */
             stepSeconds: number;
             until: components["schemas"]["Time"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu: number;
         };
         MissingChunks: {
@@ -1165,7 +1165,7 @@ export interface components {
             connectReason: string;
             /** @description Whether the host has confirmed `version`. */
             enforced: boolean;
-            /** Format: int64 */
+            /** Format: u-int64 */
             enforcedVersion?: number | null;
             forbiddenPorts: number[];
             /** @description Every port but `forbiddenPorts` is open. */
@@ -1176,7 +1176,7 @@ export interface components {
             /** @description Over the sandbox's whole life. */
             traffic: components["schemas"]["Traffic"];
             updatedAt: components["schemas"]["Time"];
-            /** Format: int64 */
+            /** Format: u-int64 */
             version: number;
         };
         /** @description An entry of `allow` or `deny` is a host name, `*.domain`, an address or a CIDR range. */
@@ -1194,14 +1194,14 @@ export interface components {
             /** @description For `GET`: `path` is a directory, to be sent as a gzipped tar. */
             archive?: boolean | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 60 to 604800. Default 3600.
              */
             expiresInSeconds?: number | null;
             /** @description For `GET`: the name to save it under. */
             filename?: string | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description For `PUT`: the largest body. Default, and at most, 5 GiB.
              */
             maxBytes?: number | null;
@@ -1224,7 +1224,7 @@ export interface components {
         };
         NewWatch: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How long changes are gathered, up to 10000. Default 100.
              */
             batchMs?: number | null;
@@ -1237,7 +1237,7 @@ export interface components {
             /** @description Globs of paths relative to `path`. One that matches a directory matches all that is in it. */
             include?: string[] | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The most directories to watch, up to 100000. Default 8192.
              */
             maxWatches?: number | null;
@@ -1245,7 +1245,7 @@ export interface components {
             path: string;
             recursive?: boolean | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Ends the watch after this long, up to 86400000; 0 is never. Default an hour.
              */
             timeoutMs?: number | null;
@@ -1260,31 +1260,31 @@ export interface components {
             /** @description Always `out_of_memory`. */
             code: string;
             hint: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB: number;
             message: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             processesKilled: number;
         };
         /** @description The whole account's traffic this month, since its keys share one allowance. */
         OutboundUsage: {
-            /** Format: int64 */
+            /** Format: u-int64 */
             allowanceBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             billableBytes: number;
             chargedMicros: components["schemas"]["Decimal"];
-            /** Format: int64 */
+            /** Format: u-int64 */
             freeBytes: number;
             /** @description As `YYYY-MM`, in UTC. */
             month: string;
-            /** Format: int64 */
+            /** Format: u-int64 */
             sentBytes: number;
             writtenOffMicros: components["schemas"]["Decimal"];
         };
         OutputChunk: {
             /** @description The exact bytes, where `text` differs from them. */
             base64?: string | null;
-            /** Format: int64 */
+            /** Format: u-int64 */
             offset: number;
             /** @description `stdout` or `stderr`. */
             stream: string;
@@ -1308,20 +1308,20 @@ export interface components {
             /** @enum {string} */
             type: "artifact";
         }) | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             droppedBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             resumeAt: number;
             /** @enum {string} */
             type: "truncated";
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             processId: string;
             /** @enum {string} */
             type: "continue";
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             error: components["schemas"]["ErrorObject"];
             /** @enum {string} */
@@ -1333,9 +1333,9 @@ export interface components {
         /** @description All has been read once the process has ended and `nextCursor` is its `outputBytes`. */
         OutputPage: {
             chunks: components["schemas"]["OutputChunk"][];
-            /** Format: int64 */
+            /** Format: u-int64 */
             droppedBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             nextCursor: number;
             process: components["schemas"]["Process"];
             /** @description Whether output from the cursor on is no longer retained. */
@@ -1346,7 +1346,7 @@ export interface components {
             base64?: string | null;
             data: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description A position in the one sequence of bytes that both streams share.
              */
             offset: number;
@@ -1370,7 +1370,7 @@ export interface components {
             embedOrigins: string[];
             hint?: string | null;
             id: string;
-            /** Format: int32 */
+            /** Format: u-int16 */
             port: number;
             replayed?: boolean;
             sandboxId: string;
@@ -1398,7 +1398,7 @@ export interface components {
              */
             exitCode?: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The oldest output that is still retained.
              */
             firstOffset: number;
@@ -1407,7 +1407,7 @@ export interface components {
             kind: string;
             outOfMemory?: null | components["schemas"]["OutOfMemory"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How much it has written, to both streams.
              */
             outputBytes: number;
@@ -1417,12 +1417,12 @@ export interface components {
             startedAt: components["schemas"]["Time"];
             state: components["schemas"]["ProcessState"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How much input it has taken.
              */
             stdinOffset: number;
             stdinOpen: boolean;
-            /** Format: int64 */
+            /** Format: u-int64 */
             timeoutMs?: number | null;
             user: components["schemas"]["User"];
         };
@@ -1477,15 +1477,15 @@ export interface components {
         /** @description An absent size stays as it is. */
         ResizeSandbox: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Can only grow.
              */
             diskMiB?: number | null;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB?: number | null;
             /** @description Must be true: its processes end, and its files are kept. */
             restart?: boolean;
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu?: number | null;
         };
         ResourceUsage: {
@@ -1501,7 +1501,7 @@ export interface components {
             };
             /** Format: double */
             memoryGiBSeconds: number;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB: number;
             name?: string | null;
             rates: components["schemas"]["Rates"];
@@ -1510,21 +1510,21 @@ export interface components {
             runningSeconds: number;
             state: components["schemas"]["State"];
             status: string;
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu: number;
             /** @description Used beyond a hold or a limit, and never charged. */
             writtenOffMicros: components["schemas"]["Decimal"];
         };
         /** @description A file in the sandbox, which the context's `results` route also serves. */
         ResultRef: {
-            /** Format: int64 */
+            /** Format: u-int64 */
             bytes: number;
             path: string;
             sha256: string;
         };
         Retention: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 1 to 365, or null for no end.
              */
             days: number | null;
@@ -1535,7 +1535,7 @@ export interface components {
         };
         RotateSecret: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description How long the old secret goes on signing, up to a week. Default a day.
              */
             keepPreviousSeconds?: number | null;
@@ -1550,7 +1550,7 @@ export interface components {
             /** @description Replies with events as they happen, and with no limit on output. */
             stream?: boolean | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Interrupts the cell after this long, and also bounds its wait for its turn. Default 60000; 0 is none.
              */
             timeoutMs?: number | null;
@@ -1562,20 +1562,20 @@ export interface components {
             /** @description Says so in words, if it is emulated. */
             boundaryWarning?: string | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The cost so far, in microdollars.
              */
             chargedMicros: number;
             cpu: components["schemas"]["CpuMode"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             cpuFloorMillis: number;
             createdAt: components["schemas"]["Time"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             deleteAfterStopSeconds: number;
             deletedAt?: null | components["schemas"]["Time"];
             /** @description It is stopped, and has a disk to restart from. */
             diskKept: boolean;
-            /** Format: int32 */
+            /** Format: u-int32 */
             diskMiB: number;
             /** @description It is halted and in a cluster's object store, so it outlasts its host. */
             durable: boolean;
@@ -1590,13 +1590,13 @@ export interface components {
             /** @description Always `paid`. */
             funding: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Set aside for running until `expiresAt`.
              */
             heldMicros: number;
             id: string;
             idleMode: components["schemas"]["IdleMode"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             idlePauseSeconds: number;
             /** @description Whether `idleMode` is `unused`. */
             idlePauseUnusedOnly: boolean;
@@ -1606,9 +1606,9 @@ export interface components {
                 [key: string]: string;
             };
             lastActiveAt: components["schemas"]["Time"];
-            /** Format: int64 */
+            /** Format: u-int64 */
             maxTotalCostMicros?: number | null;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB: number;
             /** @description False once it has booted again, which ends its processes. */
             memoryRestored: boolean;
@@ -1628,7 +1628,7 @@ export interface components {
             region: string;
             /** @description The request had been carried out already, under the same idempotency key. */
             replayed?: boolean;
-            /** Format: int32 */
+            /** Format: u-int32 */
             retentionDays?: number | null;
             /** @description `getOrCreate` found it. */
             reused?: boolean;
@@ -1645,11 +1645,11 @@ export interface components {
             /** @description Coarser than `state`: `pending`, `active`, `paused`, `stopping`, `stopped` or `deleted`. */
             status: string;
             stopReason?: null | components["schemas"]["StopReason"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             timeoutSeconds: number;
             traffic: components["schemas"]["Traffic"];
             user: components["schemas"]["User"];
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu: number;
             volumes: components["schemas"]["VolumeMount"][];
             /** @description If so, its snapshots start only microVMs. */
@@ -1705,7 +1705,7 @@ export interface components {
             /** @description The label's name, such as `task`. */
             label: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The most that the key's sandboxes with this label may ever cost, with what they have cost so far.
              */
             limitMicros: number;
@@ -1732,11 +1732,11 @@ export interface components {
             value: string;
         };
         Shape: {
-            /** Format: int32 */
+            /** Format: u-int32 */
             diskMiB: number;
-            /** Format: int32 */
+            /** Format: u-int32 */
             memoryMiB: number;
-            /** Format: int32 */
+            /** Format: u-int32 */
             vcpu: number;
         };
         SharePort: {
@@ -1744,10 +1744,10 @@ export interface components {
             embedOrigins?: string[] | null;
             /** @description The token ends by then. */
             expiresAt?: string | null;
-            /** Format: int32 */
+            /** Format: u-int16 */
             port: number;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Of the token, from 60 to 604800. Default a day.
              */
             ttlSeconds?: number | null;
@@ -1771,7 +1771,7 @@ export interface components {
                 [key: string]: string;
             };
             /**
-             * Format: int64
+             * Format: u-int64
              * @description What it is billed for: the blocks that no older snapshot of the account also holds.
              */
             meteredBytes: number;
@@ -1780,7 +1780,7 @@ export interface components {
             readyAt?: null | components["schemas"]["Time"];
             /** @description The request had been carried out already, under the same idempotency key. */
             replayed?: boolean;
-            /** Format: int32 */
+            /** Format: u-int32 */
             retentionDays?: number | null;
             shape: components["schemas"]["Shape"];
             sourceSandboxId: string;
@@ -1789,7 +1789,7 @@ export interface components {
             /** @description As `state`, with `pending` and `active` for the first two. */
             status: string;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Every block that it refers to.
              */
             storedBytes: number;
@@ -1816,12 +1816,12 @@ export interface components {
             /** @description It is ready once this succeeds. */
             readyCommand?: string | null;
             /**
-             * Format: int32
+             * Format: u-int16
              * @description It is ready once something listens on this TCP port.
              */
             readyPort?: number | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description From 1 to 300. Default 60.
              */
             readyTimeoutSeconds?: number | null;
@@ -1829,12 +1829,12 @@ export interface components {
         /** @description A desktop that is running keeps its size. */
         StartDesktop: {
             /**
-             * Format: int32
+             * Format: u-int16
              * @description From 240 to 2160. Default 800.
              */
             height?: number | null;
             /**
-             * Format: int32
+             * Format: u-int16
              * @description From 320 to 3840. Default 1280.
              */
             width?: number | null;
@@ -1844,7 +1844,7 @@ export interface components {
             /** Format: int32 */
             exitCode?: number | null;
             processId?: string | null;
-            /** Format: int64 */
+            /** Format: u-int64 */
             readyMs?: number | null;
             /** @description `started` when there is no ready check, or `ready`, `timeout`, `exited` or `not_running`. */
             state: string;
@@ -1871,7 +1871,7 @@ export interface components {
             stdinBase64?: string | null;
             stdinMode?: null | components["schemas"]["StdinMode"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Kills it, and all that it started, after this long. Up to 86400000.
              */
             timeoutMs?: number | null;
@@ -1895,7 +1895,7 @@ export interface components {
                 [key: string]: string;
             };
             /**
-             * Format: int64
+             * Format: u-int64
              * @description What it is billed for now.
              */
             meteredBytes: number;
@@ -1913,9 +1913,9 @@ export interface components {
         Time: string;
         /** @description Payload bytes through the gateway and through previews. */
         Traffic: {
-            /** Format: int64 */
+            /** Format: u-int64 */
             receivedBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             sentBytes: number;
         };
         /** @description An absent field stays as it is. Null clears a name, labels, a time or a cap. */
@@ -1923,7 +1923,7 @@ export interface components {
             /** @description Whether a request to a paused sandbox wakes it. Default true. */
             autoWake?: boolean | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Deletes it this long after it stops. Default: the label `stint.deleteAfterStopSeconds` of
              *     the create, or else 0, which is never.
              */
@@ -1934,7 +1934,7 @@ export interface components {
             } | null;
             idleMode?: null | components["schemas"]["IdleMode"];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Default 300; 0 is off. A value below the server's minimum is raised to it.
              */
             idlePauseSeconds?: number | null;
@@ -1943,12 +1943,12 @@ export interface components {
                 [key: string]: string;
             } | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description An older name for `maxTotalCostMicros`.
              */
             maxCostMicros?: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The most that it may ever cost, in microdollars.
              */
             maxTotalCostMicros?: number | null;
@@ -1960,14 +1960,14 @@ export interface components {
             /** @description No time limit, and no idle pause unless one is given. */
             persistent?: boolean | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description How long it is kept once paused or stopped, from 1 to 365. Default: no end.
              */
             retentionDays?: number | null;
             /** @description Not offered. */
             tailscale?: unknown;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The time limit, counted from now, up to 86400. Default 0: none.
              */
             timeoutSeconds?: number | null;
@@ -1995,7 +1995,7 @@ export interface components {
         };
         Upload: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The size of every chunk but the last.
              */
             chunkBytes: number;
@@ -2071,7 +2071,7 @@ export interface components {
             /** @description The key's name, the product, the date or the label's value. Null for what lacks the label. */
             group?: string | null;
             keyId?: string | null;
-            /** Format: int64 */
+            /** Format: u-int64 */
             resources: number;
             writtenOffMicros: components["schemas"]["Decimal"];
         };
@@ -2102,7 +2102,7 @@ export interface components {
             /** @description The request had been carried out already, under the same idempotency key. */
             replayed?: boolean;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description What it is billed for, used or not.
              */
             sizeMiB: number;
@@ -2126,14 +2126,14 @@ export interface components {
         };
         Wake: {
             /**
-             * Format: int32
+             * Format: u-int32
              * @description A new time limit. Without it, the old one starts again.
              */
             timeoutSeconds?: number | null;
         };
         Watch: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Where its events begin.
              */
             cursor: number;
@@ -2151,51 +2151,51 @@ export interface components {
         WatchEnding: "stopped" | "timeout" | "root-removed";
         /** @description One line of a follow, or a notice of a poll. `cursor` is where to read on from. */
         WatchLine: {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             events: components["schemas"]["FileEvent"][];
             /** @enum {string} */
             k: "events";
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             dropped?: number | null;
             /** @enum {string} */
             k: "overflow";
             reason: components["schemas"]["WatchOverflow"];
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             /** @enum {string} */
             k: "limit";
-            /** Format: int32 */
+            /** Format: u-int32 */
             watches: number;
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             bytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             /** @enum {string} */
             k: "lost";
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             /** @enum {string} */
             k: "end";
             reason: components["schemas"]["WatchEnding"];
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             /** @enum {string} */
             k: "paused";
         } | {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
             /** @enum {string} */
             k: "continue";
         } | (components["schemas"]["ErrorObject"] & {
-            /** Format: int64 */
+            /** Format: u-int64 */
             cursor: number;
         } & {
             /** @enum {string} */
@@ -2211,11 +2211,11 @@ export interface components {
             ended: boolean;
             events: components["schemas"]["FileEvent"][];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How much from the cursor on is no longer retained.
              */
             lostBytes: number;
-            /** Format: int64 */
+            /** Format: u-int64 */
             nextCursor: number;
             /** @description Of the kinds `overflow`, `limit` and `end`. */
             notices: components["schemas"]["WatchLine"][];
@@ -2255,12 +2255,12 @@ export interface components {
         /** @description A terminal's size in characters, each from 1 to 65535. */
         Window: {
             /**
-             * Format: int32
+             * Format: u-int16
              * @description Default 80.
              */
             cols?: number | null;
             /**
-             * Format: int32
+             * Format: u-int16
              * @description Default 24.
              */
             rows?: number | null;
@@ -2273,7 +2273,7 @@ export interface components {
             /** @description Closes the input, once all of this has been taken. */
             eof?: boolean | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Where in the input this starts. Bytes that were taken before are skipped. Default: at the end.
              */
             offset?: number | null;
@@ -2289,7 +2289,7 @@ export interface components {
                     /** @description An action, or a group that ends in a dot, such as `key.`. */
                     action?: string | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 200. Default 50.
                      */
                     limit?: number | null;
@@ -2304,7 +2304,7 @@ export interface components {
                     /** @description As `name:value`. */
                     label?: string | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -2327,7 +2327,7 @@ export interface components {
             "GET /v1/egress-secrets": {
                 input: {
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -2363,7 +2363,7 @@ export interface components {
                     /** @description A type, or a group that ends in a dot, such as `sandbox.`. */
                     type?: string | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 200. Default 50.
                      */
                     limit?: number | null;
@@ -2379,7 +2379,7 @@ export interface components {
                     state?: null | ("queued" | "building" | "ready" | "failed" | "deleted");
                     name?: string | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -2435,7 +2435,7 @@ export interface components {
             "GET /v1/images/{image}/logs": {
                 input: {
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description The last `seq` that the caller has.
                      */
                     after?: number | null;
@@ -2486,7 +2486,7 @@ export interface components {
                     /** @description Adds those that stopped without a disk and, with a `label`, those deleted in the last 7 days. */
                     includeStopped?: boolean | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -2506,7 +2506,7 @@ export interface components {
                     /** @description Replies once the sandbox is in this state, or can never be, or the time is up. */
                     waitFor?: null | ("starting" | "running" | "pausing" | "paused" | "resuming" | "stopping" | "stopped");
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description Default 60. More than 120 counts as 120.
                      */
                     timeoutSeconds?: number | null;
@@ -2529,7 +2529,7 @@ export interface components {
                     /** @description Default `png`. */
                     format?: null | ("png" | "jpeg");
                     /**
-                     * Format: int32
+                     * Format: u-int8
                      * @description Of a JPEG, from 1 to 100. Default 80.
                      */
                     quality?: number | null;
@@ -2577,7 +2577,7 @@ export interface components {
             /** @description Send the next part of a tar */
             "PUT /v1/sandboxes/{sandbox}/files/archive/uploads/{upload}": {
                 input: {
-                    /** Format: int64 */
+                    /** Format: u-int64 */
                     offset: number;
                 };
                 reply: components["schemas"]["Done"];
@@ -2613,7 +2613,7 @@ export interface components {
                 input: {
                     path: string;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 64. Default: what `glob` needs, or 1.
                      */
                     depth?: number | null;
@@ -2622,7 +2622,7 @@ export interface components {
                     /** @description Whether to list names that start with a dot. Default true. */
                     hidden?: boolean | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 50000. Default 2000.
                      */
                     limit?: number | null;
@@ -2655,14 +2655,14 @@ export interface components {
             "GET /v1/sandboxes/{sandbox}/files/watches/{watch}/events": {
                 input: {
                     /**
-                     * Format: int64
+                     * Format: u-int64
                      * @description Where to start. Default 0.
                      */
                     cursor?: number | null;
                     /** @description Streams lines until the watch ends, the sandbox pauses or 110 s are over. */
                     follow?: boolean | null;
                     /**
-                     * Format: int64
+                     * Format: u-int64
                      * @description Without `follow`: how long to wait for a change. More than 8000 counts as 8000.
                      */
                     waitMs?: number | null;
@@ -2772,7 +2772,7 @@ export interface components {
             "GET /v1/sandboxes/{sandbox}/previews/{port}": {
                 input: {
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description Of the token, from 60 to 604800. Default a day.
                      */
                     ttlSeconds?: number | null;
@@ -2815,14 +2815,14 @@ export interface components {
             "GET /v1/sandboxes/{sandbox}/processes/{process}/output": {
                 input: {
                     /**
-                     * Format: int64
+                     * Format: u-int64
                      * @description The offset to start at. Default 0.
                      */
                     cursor?: number | null;
                     /** @description Streams events until the process exits. */
                     follow?: boolean | null;
                     /**
-                     * Format: int64
+                     * Format: u-int64
                      * @description Without `follow`: how long to wait for output or the exit. More than 60000 counts as 60000.
                      */
                     waitMs?: number | null;
@@ -2849,12 +2849,12 @@ export interface components {
             "GET /v1/sandboxes/{sandbox}/terminal": {
                 input: {
                     /**
-                     * Format: int32
+                     * Format: u-int16
                      * @description Default 80.
                      */
                     cols?: number | null;
                     /**
-                     * Format: int32
+                     * Format: u-int16
                      * @description Default 24.
                      */
                     rows?: number | null;
@@ -2878,7 +2878,7 @@ export interface components {
             /** @description Send a chunk of a file, in any order */
             "PUT /v1/sandboxes/{sandbox}/uploads/{upload}": {
                 input: {
-                    /** Format: int64 */
+                    /** Format: u-int64 */
                     offset: number;
                 };
                 reply: components["schemas"]["Done"];
@@ -2962,7 +2962,7 @@ export interface components {
                     /** @description Default: any but `failed` and `deleted`. */
                     state?: string | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -3004,7 +3004,7 @@ export interface components {
                     /** @description Settled before then. */
                     until: string;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -3037,7 +3037,7 @@ export interface components {
                     /** @description Default: any but `failed` and `deleted`. */
                     state?: string | null;
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 1000. Default 50.
                      */
                     limit?: number | null;
@@ -3086,7 +3086,7 @@ export interface components {
                 input: {
                     state?: null | ("pending" | "succeeded" | "failed" | "cancelled");
                     /**
-                     * Format: int32
+                     * Format: u-int32
                      * @description From 1 to 200. Default 50.
                      */
                     limit?: number | null;
