@@ -78,7 +78,7 @@ test-black-box:
 	@scripts/runsc.sh >/dev/null
 	@scripts/microvm.sh >/dev/null
 	$(CARGO_BUILD_TESTED)
-	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider --numprocesses $(WORKERS) --dist loadfile $(ON) $(ARGS)
+	$(PYTHON_AS_ROOT) -m pytest -p no:cacheprovider --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ON) $(ARGS)
 
 test-all:
 	@$(MAKE) --no-print-directory test ON="--boundary container --boundary gvisor --boundary microvm"

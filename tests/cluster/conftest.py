@@ -36,5 +36,5 @@ def key(cluster):
 @pytest.fixture
 def runtime(cluster, key):
     """Goes through host `a`, and retries as the SDK's users do."""
-    with cluster.hosts[0].client(key, max_retries=8) as client:
+    with cluster.hosts[0].client(key, max_retries=8, wait_for_capacity=30) as client:
         yield client

@@ -33,7 +33,7 @@ def test_a_context_has_its_own_variables_directory_and_environment(runtime):
     assert "sleep 777" in commands(sandbox)
     assert [contexts.remove("mine"), contexts.remove("mine"), contexts.remove("python")] == [True, False, True]
     assert contexts.list() == []
-    settles(lambda: [line for line in commands(sandbox) if "stint-interpreter" in line or "777" in line], [])
+    settles(lambda: [it for it in commands(sandbox) if "stint-interpreter" in it or "sleep 777" in it], [])
     assert output(sandbox, "ls -A") == ""
 
 

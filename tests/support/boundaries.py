@@ -54,7 +54,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     mark_selections(config, items)
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
+    # It compiles for minutes, which overlaps best with the cluster's tests, which come next and mostly wait.
+    items[:] = sorted(filter(applies, items), key=lambda item: item.path.name != "test_install.py")
     for item in items:
         own = item.get_closest_marker("timeout")
         seconds = float(own.args[0] if own else config.getini("timeout")) * patience.factor_for(boundary_of(item))
