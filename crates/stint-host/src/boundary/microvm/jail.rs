@@ -9,8 +9,10 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use rustix::fs::Mode;
+use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use rustix::process::{Gid, Resource, Rlimit, Uid};
 use rustix::thread::LinkNameSpaceType;
@@ -32,6 +34,7 @@ const SYSTEM: [&str; 3] = ["usr", "lib", "lib64"];
 /// Any directory would do, until the root is entered.
 const STAGING: &str = "/proc";
 const OPEN_FILES: u64 = 1024;
+const SEAL_PATIENCE: Duration = Duration::from_secs(5);
 /// On a machine that runs out of memory, a sandbox goes before Stint does.
 const OOM_SCORE_ADJUSTMENT: &str = "1000";
 
@@ -130,11 +133,6 @@ fn enter(root: BorrowedFd, ram: Option<BorrowedFd>) -> io::Result<()> {
     sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | libc::CLONE_NEWCGROUP)?;
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     root::attach(root, STAGING)?;
-    let seal = |path: &str| {
-        rustix::mount::mount_change(path, MountPropagationFlags::PRIVATE)?;
-        let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-        rustix::mount::mount_remount(path, flags, "")
-    };
     for name in SYSTEM.into_iter().filter(|name| fs::exists(format!("/{name}")).unwrap_or(false)) {
         let path = format!("{STAGING}/{name}");
         fs::create_dir(&path)?;
@@ -154,6 +152,20 @@ fn enter(root: BorrowedFd, ram: Option<BorrowedFd>) -> io::Result<()> {
     }
     seal(STAGING)?;
     root::pivot(root)
+}
+
+/// Makes a mount read-only, which the kernel refuses while anyone writes through it. The host process does for
+/// a moment, when its connect to a socket there updates an access time.
+fn seal(path: &str) -> rustix::io::Result<()> {
+    rustix::mount::mount_change(path, MountPropagationFlags::PRIVATE)?;
+    let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    let deadline = Instant::now() + SEAL_PATIENCE;
+    loop {
+        match rustix::mount::mount_remount(path, flags, "") {
+            Err(Errno::BUSY) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(1)),
+            outcome => return outcome,
+        }
+    }
 }
 
 fn drop_privileges(id: u32, largest_file: u64) -> io::Result<()> {
